@@ -1,0 +1,3 @@
+from tidefeed.cli import main
+
+main()

@@ -1,0 +1,25 @@
+"""The `tidefeed` command. Commands import their heavy parts when run, so that help is quick."""
+
+import sys
+
+import typer
+
+from tidefeed.cli import query
+from tidefeed.errors import TidefeedError
+
+app = typer.Typer(
+    help="A streaming recommender whose lists reflect the click just made.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(query.recommend)
+app.command()(query.stats)
+
+
+def main() -> None:
+    try:
+        app(prog_name="tidefeed")
+    except TidefeedError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

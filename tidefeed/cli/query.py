@@ -1,0 +1,43 @@
+"""Commands that read a data folder. They change nothing, and work while it is being served."""
+
+from typing import Annotated
+
+import typer
+
+from tidefeed.cli.common import ConfigOption, DataOption, JsonOption, print_json, print_table
+
+
+def recommend(
+    user: Annotated[str, typer.Argument(help="The user's id.")],
+    data: DataOption,
+    k: Annotated[int, typer.Option("--k", "-k", help="How many items.")] = 10,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print a user's list, with the reasons for each item."""
+    from tidefeed.recommender import Recommender
+
+    with Recommender(data, config, read_only=True) as recommender:
+        slate = recommender.recommend(user, k=k, record=False)
+        if as_json:
+            return print_json(slate)
+        label = recommender.engine.label
+        rows = [
+            (rank, item.item_id, label(item.item_id), f"{item.score:.4f}", "; ".join(item.reasons))
+            for rank, item in enumerate(slate.items, 1)
+        ]
+    return print_table(("#", "item", "title", "score", "reasons"), rows)
+
+
+def stats(data: DataOption, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Print what has been learned so far."""
+    from tidefeed.recommender import Recommender
+
+    with Recommender(data, config, read_only=True) as recommender:
+        figures = recommender.stats()
+    if as_json:
+        return print_json(figures)
+    by_type = {f"  {name}": count for name, count in figures.pop("event_types").items()}
+    return print_table(
+        ("figure", "value"), ({"events": figures["events"]} | by_type | figures).items()
+    )

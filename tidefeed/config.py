@@ -1,0 +1,136 @@
+"""Settings and their defaults: one TOML file, then `TIDEFEED_*` variables, then flags."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from tidefeed.errors import ConfigError
+
+ENV_PREFIX = "TIDEFEED_"
+
+Action = Literal["view", "click", "like", "cart", "purchase", "rating", "skip", "dislike"]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Positive = Annotated[float, Meta(gt=0, le=1e9)]
+Count = Annotated[int, Meta(ge=1, le=10**9)]
+Weight = Annotated[float, Meta(ge=-100, le=100)]
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Weights(Section, frozen=True):
+    """What each action says of a user's interest. A negative weight counts against the item."""
+
+    view: Weight = 1.0
+    click: Weight = 1.5
+    like: Weight = 2.5
+    cart: Weight = 4.0
+    purchase: Weight = 6.0
+    rating: Weight = 2.0
+    skip: Weight = -0.5
+    dislike: Weight = -3.0
+
+
+class Learning(Section, frozen=True):
+    """Settings that shape the state. A change is written to the log and applies from there on."""
+
+    event_types: dict[str, Action] = {}
+    session_minutes: Positive = 30.0
+    attribution_minutes: Positive = 24 * 60.0
+    lowest_rating: Annotated[float, Meta(ge=-1e6, le=1e6)] = 1.0
+    highest_rating: Annotated[float, Meta(ge=-1e6, le=1e6)] = 5.0
+    daily_events_per_user: Count = 500
+    bandit_per_group: bool = False
+
+    def __post_init__(self) -> None:
+        if self.lowest_rating >= self.highest_rating:
+            raise ValueError("`lowest_rating` must be under `highest_rating`")
+
+
+class Explore(Section, frozen=True):
+    policy: Literal["thompson", "ucb", "epsilon-greedy"] = "thompson"
+    share: Share = 0.05
+    epsilon: Share = 0.3
+
+
+class Diversity(Section, frozen=True):
+    kernel: Literal["rbf", "gram", "off"] = "rbf"
+    mode: Literal["sliding", "block"] = "sliding"
+    window: Annotated[int, Meta(ge=1, le=64)] = 6
+    temperature: Annotated[float, Meta(ge=0.01, le=100)] = 2.0
+    alpha: Annotated[float, Meta(ge=0, le=10)] = 0.9
+    sigma: Annotated[float, Meta(ge=0.01, le=100)] = 0.35
+
+
+class Storage(Section, frozen=True):
+    log_gigabytes: Positive = 10.0
+    log_days: Positive = 90.0
+    hot_users: Count = 250_000
+    checkpoint_rows: Count = 500_000
+
+
+class Server(Section, frozen=True):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8080
+
+
+class Config(Section, frozen=True):
+    weights: Weights = Weights()
+    learning: Learning = Learning()
+    explore: Explore = Explore()
+    diversity: Diversity = Diversity()
+    storage: Storage = Storage()
+    server: Server = Server()
+
+
+ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
+
+
+def load_config(source: ConfigSource = None, **flags: Mapping[str, Any]) -> Config:
+    """Layer `TIDEFEED_SECTION_KEY` variables and then `flags` over a TOML file or a mapping.
+
+    `flags` are by section, as in `server={"port": 9000}`; a value of None is a flag not given.
+    A `Config` is already complete, so variables do not apply to it.
+    """
+    if isinstance(source, Config):
+        layers = [msgspec.to_builtins(source)]
+    else:
+        given = _read_toml(source) if isinstance(source, str | os.PathLike) else source or {}
+        layers = [given, _from_environment()]
+    for section, values in flags.items():
+        layers.append({section: {key: value for key, value in values.items() if value is not None}})
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for section, values in layer.items():
+            if not isinstance(values, Mapping):
+                raise ConfigError(f"bad setting: `{section}` must be inside a [section]")
+            merged[section] = {**merged.get(section, {}), **values}
+    try:
+        return msgspec.convert(merged, Config, strict=False)
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"bad setting: {error}".replace("`$.", "`")) from None
+
+
+def _read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"cannot read the settings in {path}: {error}") from None
+
+
+def _from_environment() -> dict[str, dict[str, str]]:
+    sections = {field.name: field.type for field in msgspec.structs.fields(Config)}
+    layer: dict[str, dict[str, str]] = {}
+    for name, value in os.environ.items():
+        if name.startswith(ENV_PREFIX):
+            section, _, key = name.removeprefix(ENV_PREFIX).lower().partition("_")
+            if section not in sections or key not in sections[section].__struct_fields__:
+                raise ConfigError(f"bad setting: the variable {name} names no setting")
+            layer.setdefault(section, {})[key] = value
+    return layer

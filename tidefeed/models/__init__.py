@@ -1,0 +1,1 @@
+"""The maths alone: kernels over arrays, with no storage or network."""

@@ -1,0 +1,1 @@
+"""Test-then-train replay of a log through the engine."""

@@ -1,0 +1,79 @@
+"""What callers ask for and what they get back, the same in Python and over the network."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from tidefeed.errors import InputError
+from tidefeed.streams.events import MAX_LIST_LENGTH, Context, Id, Instant, Name, Rejection, id_text
+from tidefeed.streams.times import to_seconds
+
+MAX_EXCLUDED = 10_000
+Indicator = Literal["trending", "sales", "conversion", "profit", "rating"]
+
+
+class ListRequest(Struct, kw_only=True, forbid_unknown_fields=True):
+    k: Annotated[int, Meta(ge=0, le=MAX_LIST_LENGTH)] = 10
+    now: Instant = None
+    exclude: Annotated[list[Id], Meta(max_length=MAX_EXCLUDED)] = []
+    filter: Annotated[dict[Name, Any], Meta(max_length=32)] = {}
+
+    def __post_init__(self) -> None:
+        if self.now is not None:
+            self.now = to_seconds(self.now, "now")
+
+
+class RecommendRequest(ListRequest, kw_only=True):
+    user_id: Id
+    exclude_seen: bool = True
+    record: bool = True
+    context_items: Annotated[list[Id], Meta(max_length=MAX_LIST_LENGTH)] = []
+    context: Context = {}
+    placement: Name = "default"
+    after: Name | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.user_id = id_text(self.user_id)
+
+
+class SimilarRequest(ListRequest, kw_only=True):
+    item_id: Id
+
+
+class TopRequest(ListRequest, kw_only=True):
+    by: Indicator = "trending"
+
+
+class SlateItem(Struct, frozen=True):
+    item_id: str
+    score: float
+    reasons: list[str]
+
+
+class Slate(Struct, frozen=True):
+    slate_id: str
+    items: list[SlateItem]
+
+
+class IngestResult(Struct):
+    accepted: int = 0
+    duplicates: int = 0
+    rejected: list[Rejection] = []
+
+
+Request = TypeVar("Request", bound=ListRequest)
+
+
+def parse_request(given: Mapping[str, object] | bytes, kind: type[Request]) -> Request:
+    """Check Python arguments or a JSON body."""
+    try:
+        if isinstance(given, bytes):
+            return msgspec.json.decode(given, type=kind)
+        request = msgspec.convert(given, kind)
+        msgspec.msgpack.encode(request)  # refuses what JSON could not have carried
+    except (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise InputError(f"bad request: {error}".replace("`$.", "`")[:300]) from None
+    return request

@@ -1,0 +1,1 @@
+"""What has been learned: arrays in memory, and their durable copy in RocksDB."""

@@ -1,0 +1,1 @@
+"""What flows: events, their packed form, files, the log and the simulator."""

@@ -1,0 +1,196 @@
+"""Log records: events packed into columns, and the other rows that shape the state."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import groupby
+from typing import Any, Self, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from xxhash import xxh3_64_intdigest
+
+from tidefeed.config import Learning, Weights
+from tidefeed.streams.events import (
+    Event,
+    Forget,
+    Impression,
+    Interaction,
+    Item,
+    Merge,
+    Tagged,
+    User,
+)
+
+DEFAULT_EVENT_TYPE = "view"
+ROW = np.dtype(
+    [
+        ("time", "<f8"),
+        ("value", "<f8"),  # NaN without one
+        ("event", "<u8"),  # this and the next two are hashes of ids, and 0 without one
+        ("session", "<u8"),
+        ("slate", "<u8"),
+        ("user", "<i4"),  # this and the next three index the lists of their Activity
+        ("item", "<i4"),
+        ("event_type", "<i4"),
+        ("context", "<i4"),
+        ("position", "<i8"),  # 0 for an interaction; from 1 for the items of an impression
+    ]
+)
+Key = TypeVar("Key", bound=Hashable)
+ContextPairs = tuple[tuple[str, str], ...]
+
+
+def hash_id(text: object) -> int:
+    """A stable 64-bit stand-in for an id that is only ever compared. 0 means no id."""
+    return 0 if text is None else xxh3_64_intdigest(str(text).encode())
+
+
+class Activity(Tagged):
+    """Interactions and impressions in order. Each list is in order of first use."""
+
+    users: list[str]
+    items: list[str]
+    event_types: list[str]
+    contexts: list[ContextPairs]
+    packed: bytes
+
+    @property
+    def rows(self) -> NDArray[np.void]:
+        return np.frombuffer(self.packed, ROW)
+
+    @classmethod
+    def from_columns(
+        cls,
+        users: Sequence[str],
+        items: Sequence[str],
+        event_types: Sequence[str | None],
+        times: ArrayLike,
+        *,
+        values: ArrayLike = np.nan,
+        event_ids: Sequence[object] = (),
+        session_ids: Sequence[object] = (),
+        slate_ids: Sequence[object] = (),
+        contexts: Sequence[ContextPairs] = (),
+        positions: ArrayLike = 0,
+    ) -> Self:
+        """Pack valid columns of one length. `times` are epoch seconds."""
+        rows = np.zeros(len(users), ROW)
+        rows["time"], rows["value"], rows["position"] = times, values, positions
+        for name, ids in (("event", event_ids), ("session", session_ids), ("slate", slate_ids)):
+            if any(one is not None for one in ids):
+                rows[name] = np.fromiter(map(hash_id, ids), np.uint64, len(rows))
+        type_names = _encode(event_types, rows["event_type"])
+        return cls(
+            _encode(users, rows["user"]),
+            _encode(items, rows["item"]),
+            [name or DEFAULT_EVENT_TYPE for name in type_names],
+            _encode(contexts or [()], rows["context"]),
+            rows.tobytes(),
+        )
+
+    def select(self, which: slice | NDArray[np.bool_]) -> "Activity":
+        """Some of the rows, with lists that hold only what those rows use."""
+        rows = self.rows[which].copy()
+
+        def shrink(names: list[Key], column: str) -> list[Key]:
+            return [names[code] for code in _encode(rows[column].tolist(), rows[column])]
+
+        return Activity(
+            shrink(self.users, "user"),
+            shrink(self.items, "item"),
+            shrink(self.event_types, "event_type"),
+            shrink(self.contexts, "context"),
+            rows.tobytes(),
+        )
+
+
+def _encode(column: Sequence[Key], codes: NDArray[Any]) -> list[Key]:
+    """Fill `codes` with each value's index among the distinct values, and return those."""
+    distinct = list(dict.fromkeys(column))
+    if len(distinct) > 1:
+        index = dict(zip(distinct, range(len(distinct)), strict=True))
+        codes[:] = np.fromiter(map(index.__getitem__, column), np.int32, len(column))
+    else:
+        codes[:] = 0
+    return distinct
+
+
+class Served(Tagged):
+    """A slate that was handed to a user."""
+
+    user_id: str
+    slate_id: str
+    items: list[str]
+    time: float
+    placement: str
+    after: str | None = None
+
+
+class Settings(Tagged):
+    """The settings under which the rows after this one are learned."""
+
+    weights: Weights
+    learning: Learning
+
+
+class Mark(Tagged):
+    """How far a source has been read. It shares a record with the rows that it vouches for."""
+
+    source: str
+    progress: list[int]
+
+
+Part = Activity | Item | User | Merge | Forget | Served | Settings | Mark
+
+
+class Record(msgspec.Struct):
+    """One entry of the log, written and learned whole."""
+
+    arrived: float
+    parts: list[Part]
+
+
+encode_record = msgspec.msgpack.Encoder().encode
+decode_record = msgspec.msgpack.Decoder(Record).decode
+
+
+def pack(events: Iterable[Event], arrived: float) -> Record:
+    """Pack validated events in their order. Those with no timestamp take the arrival time."""
+    parts: list[Part] = []
+    run: Iterable[Any]
+    for is_activity, run in groupby(events, lambda event: type(event) in (Interaction, Impression)):
+        parts += [_pack_activity(list(run), arrived)] if is_activity else run
+    return Record(arrived, parts)
+
+
+def _pack_activity(events: list[Any], arrived: float) -> Activity:
+    positions: int | list[int] = 0
+    if Impression in set(map(type, events)):
+        events, positions = _one_row_per_item(events)
+    return Activity.from_columns(
+        [event.user_id for event in events],
+        [event.item_id for event in events],
+        [event.event_type for event in events],
+        [arrived if event.timestamp is None else event.timestamp for event in events],
+        values=[np.nan if event.value is None else event.value for event in events],
+        event_ids=[event.event_id for event in events],
+        session_ids=[event.session_id for event in events],
+        slate_ids=[event.slate_id for event in events],
+        contexts=[tuple(sorted(e.context.items())) if e.context else () for e in events],
+        positions=positions,
+    )
+
+
+def _one_row_per_item(events: list[Interaction | Impression]) -> tuple[list[Any], list[int]]:
+    rows, positions = [], []
+    for event in events:
+        if isinstance(event, Interaction):
+            rows.append(event)
+            positions.append(0)
+            continue
+        for position, item in enumerate(event.items, 1):
+            row = Interaction(event.user_id, item, event_id=event.event_id, slate_id=event.slate_id)
+            row.timestamp = event.timestamp
+            rows.append(row)
+            positions.append(position)
+    return rows, positions
