@@ -1,0 +1,119 @@
+"""Options and output of the commands that read event files."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, cast
+
+import typer
+
+from tidefeed.cli.common import notices, printable
+from tidefeed.errors import InputError
+
+if TYPE_CHECKING:
+    from tidefeed.streams.files import FileOptions, Problems
+
+
+def _option(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Reading files")
+
+
+ItemsOption = Annotated[
+    Path | None, _option("--items", "FILE", "A catalogue. Its extra columns become attributes.")
+]
+ColumnOption = Annotated[
+    list[str] | None,
+    _option(
+        "--column", "FIELD=NAME", "The column of a field, as in user_id=visitorid. Repeatable."
+    ),
+]
+EventTypeOption = Annotated[
+    list[str] | None,
+    _option("--event-type", "TYPE", "The type of every row, or a renaming such as 4=purchase."),
+]
+TimezoneOption = Annotated[
+    str, _option("--timezone", "ZONE", "The zone of times that state none, such as Europe/Berlin.")
+]
+SinceOption = Annotated[str | None, _option("--since", "TIME", "Skip rows before this time.")]
+TimeFormatOption = Annotated[
+    str | None,
+    _option(
+        "--time-format", "FORMAT", "day-first, month-first, spreadsheet, epoch, or as in %d%m%Y."
+    ),
+]
+DecimalOption = Annotated[
+    str | None, _option("--decimal", "MARK", "The decimal mark, a point or a comma.")
+]
+NoHeaderOption = Annotated[
+    bool, _option("--no-header", "", "The first row is data. Columns are numbered from 1.")
+]
+EncodingOption = Annotated[str, _option("--encoding", "NAME", "The encoding of text files.")]
+
+
+def file_options(
+    column: Sequence[str] | None = None,
+    event_type: Sequence[str] | None = None,
+    timezone: str = "UTC",
+    since: str | None = None,
+    time_format: str | None = None,
+    decimal: str | None = None,
+    no_header: bool = False,
+    encoding: str = "utf-8",
+) -> "FileOptions":
+    from msgspec.structs import replace
+
+    from tidefeed.streams.files import FileOptions
+
+    whole_file = [name for name in event_type or () if "=" not in name]
+    if len(whole_file) > 1:
+        raise InputError("--event-type takes one type for all rows, and any number of OLD=NEW")
+    for pair in column or ():
+        if "=" not in pair:
+            raise InputError(f"--column takes FIELD=NAME, as in user_id=visitorid, not {pair!r}")
+    options = FileOptions(
+        columns=dict(pair.split("=", 1) for pair in column or ()),
+        event_type=next(iter(whole_file), None),
+        event_types=dict(pair.rsplit("=", 1) for pair in event_type or () if "=" in pair),
+        timezone=timezone,
+        time_format=time_format,
+        decimal=cast(Any, decimal),
+        header=not no_header,
+        encoding=encoding,
+    )
+    return options if since is None else replace(options, since=_instant(since, timezone))
+
+
+def _instant(text: str, timezone: str) -> float:
+    from tidefeed.streams.files import FileOptions
+    from tidefeed.streams.files.spellings import TimeReader
+    from tidefeed.streams.times import to_seconds
+
+    try:
+        return to_seconds(TimeReader(FileOptions(timezone=timezone), lambda: [text]).read(text))
+    except ValueError:
+        raise InputError(
+            f"--since takes a time such as 2024-01-31T09:30 or an epoch number, not {text!r}"
+        ) from None
+
+
+def print_problems(problems: "Problems") -> None:
+    if not problems.count:
+        return
+    notices.print(f"Left out {problems.count:,} bad row{'s' * (problems.count > 1)}:")
+    for problem in problems.first:
+        notices.print(f"  {printable(problem)}", soft_wrap=True)
+    if more := problems.count - len(problems.first):
+        notices.print(f"  and {more:,} more")
+
+
+@contextmanager
+def progress_bar(label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances the bar by some rows. With no total, the bar just pulses."""
+    if not notices.is_terminal:
+        yield lambda rows: None
+        return
+    from rich.progress import Progress
+
+    with Progress(console=notices, transient=True) as progress:
+        task = progress.add_task(label, total=total)
+        yield lambda rows: progress.advance(task, rows)

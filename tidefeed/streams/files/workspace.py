@@ -1,0 +1,131 @@
+"""A temporary folder with a DuckDB database that spills into it, and copies of the input."""
+
+import codecs
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, BinaryIO, Literal, NamedTuple, cast
+
+from xxhash import xxh3_128
+
+from tidefeed.errors import InputError, StorageError
+
+MEMORY_LIMIT = "512MB"
+_CHUNK_BYTES = 1 << 20
+
+
+class Source(NamedTuple):
+    path: Path  # as the user gave it
+    copy: Path  # not compressed; text is UTF-8 with \n
+    digest: str
+    format: Literal["delimited", "json", "parquet"]
+    has_quotes: bool
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+class Workspace:
+    def __init__(self) -> None:
+        import duckdb
+
+        self._folder = TemporaryDirectory(prefix="tidefeed-")
+        self._files = 0
+        self._database = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "memory_limit": MEMORY_LIMIT,
+                "temp_directory": str(self.new_file()),
+                "threads": 1,
+            }
+        )
+        self.run("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+
+    def close(self) -> None:
+        self._database.close()
+        self._folder.cleanup()
+
+    def new_file(self) -> Path:
+        self._files += 1
+        return Path(self._folder.name, str(self._files))
+
+    def run(self, query: str) -> Any:
+        return self._database.execute(query)
+
+    def rows(self, query: str) -> Iterator[tuple[Any, ...]]:
+        """Stream a result. Other queries may run meanwhile."""
+        with self._database.cursor() as cursor:
+            cursor.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            cursor.execute(query)
+            while chunk := cursor.fetchmany(4096):
+                yield from chunk
+
+    @contextmanager
+    def reading(self, what: object) -> Iterator[None]:
+        """Say which file a library's error is about."""
+        import duckdb
+
+        try:
+            yield
+        except duckdb.OutOfMemoryException as error:
+            raise StorageError(
+                f"no room to sort {what} in {self._folder.name}; TMPDIR chooses the folder: {error}"
+            ) from None
+        except (duckdb.Error, OSError, EOFError, zlib.error) as error:
+            cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
+            raise InputError(f"cannot read {what}: {cause}") from None
+
+    def fetch(self, path: Path, encoding: str) -> Source:
+        """Copy a file, so that what is hashed is what is read, even if it grows or is a pipe.
+
+        DuckDB then never sees the user's file name, in which it would expand `*` and `[`.
+        """
+        copy, digest, has_quotes = self.new_file(), xxh3_128(), False
+        with path.open("rb") as raw, copy.open("wb") as out:
+            stream = cast(BinaryIO, gzip.open(raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw  # noqa: SIM115
+
+            def chunks() -> Iterator[bytes]:
+                while chunk := stream.read(_CHUNK_BYTES):
+                    digest.update(chunk)
+                    yield chunk
+
+            if cast(io.BufferedReader, stream).peek(4)[:4] == b"PAR1":
+                out.writelines(chunks())
+                return Source(path, copy, digest.hexdigest(), "parquet", False)
+            start = ""
+            for text in _decode(chunks(), encoding, path):
+                out.write(text.encode())
+                start = start or text.lstrip()[:1]
+                has_quotes = has_quotes or '"' in text
+        if not start:
+            raise InputError(f"{path} is empty")
+        is_json = start == "{" or {".json", ".jsonl", ".ndjson"} & {
+            *Path(path.name.lower()).suffixes
+        }
+        return Source(
+            path, copy, digest.hexdigest(), "json" if is_json else "delimited", has_quotes
+        )
+
+
+def _decode(chunks: Iterator[bytes], encoding: str, path: Path) -> Iterator[str]:
+    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(codec)(), translate=True)
+    line = 1
+    try:
+        for chunk in chunks:
+            yield (text := decoder.decode(chunk))
+            line += text.count("\n")
+        yield decoder.decode(b"", final=True)
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):
+            line += error.object.count(b"\n", 0, error.start)
+        raise InputError(
+            f"{path}:{line}: this is not {encoding} text. If it is CSV or JSON Lines in another"
+            " encoding, name that, as in --encoding cp1252 or --encoding utf-16"
+        ) from None
