@@ -1,6 +1,31 @@
 """Tidefeed: a streaming recommender whose lists reflect the click just made."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from tidefeed.config import Config
 from tidefeed.errors import ConfigError, InputError, StorageError, TidefeedError
 
-__all__ = ["Config", "ConfigError", "InputError", "StorageError", "TidefeedError"]
+if TYPE_CHECKING:
+    from tidefeed.recommender import Recommender
+    from tidefeed.serving.messages import IngestResult, Slate, SlateItem
+
+__all__ = [
+    "Config",
+    "ConfigError",
+    "IngestResult",
+    "InputError",
+    "Recommender",
+    "Slate",
+    "SlateItem",
+    "StorageError",
+    "TidefeedError",
+]
+
+
+def __getattr__(name: str) -> object:
+    # Loaded on first use, so that `tidefeed --help` does not wait for numba.
+    if name not in __all__:
+        raise AttributeError(f"module 'tidefeed' has no attribute {name!r}")
+    module = "recommender" if name == "Recommender" else "serving.messages"
+    return getattr(import_module(f"tidefeed.{module}"), name)

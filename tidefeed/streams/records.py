@@ -124,6 +124,14 @@ class Served(Tagged):
     time: float
     placement: str
     after: str | None = None
+    fallback: bool = False  # nothing in it came from the user's own activity
+
+    def as_activity(self) -> Activity:
+        rows = np.zeros(len(self.items), ROW)
+        rows["time"], rows["slate"] = self.time, hash_id(self.slate_id)
+        rows["item"] = np.arange(len(rows))
+        rows["position"] = rows["item"] + 1
+        return Activity([self.user_id], self.items, [], [], rows.tobytes())
 
 
 class Settings(Tagged):
@@ -157,9 +165,9 @@ decode_record = msgspec.msgpack.Decoder(Record).decode
 def pack(events: Iterable[Event], arrived: float) -> Record:
     """Pack validated events in their order. Those with no timestamp take the arrival time."""
     parts: list[Part] = []
-    run: Iterable[Any]
-    for is_activity, run in groupby(events, lambda event: type(event) in (Interaction, Impression)):
-        parts += [_pack_activity(list(run), arrived)] if is_activity else run
+    for is_activity, same in groupby(events, lambda one: type(one) in (Interaction, Impression)):
+        run: list[Any] = list(same)
+        parts += [_pack_activity(run, arrived)] if is_activity else run
     return Record(arrived, parts)
 
 

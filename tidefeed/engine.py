@@ -1,0 +1,161 @@
+"""The synchronous engine that the library, the commands, the agents and replay all drive.
+
+It learns log records and answers requests. It keeps no log of its own, and is not thread-safe.
+"""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tidefeed.config import Config, Explore
+from tidefeed.errors import StorageError
+from tidefeed.models import stages
+from tidefeed.models.kernels import Array
+from tidefeed.models.online.users import FACTORS, SEEN
+from tidefeed.serving.messages import (
+    IngestResult,
+    RecommendRequest,
+    SimilarRequest,
+    Slate,
+    TopRequest,
+)
+from tidefeed.serving.pipeline import Pipeline
+from tidefeed.state.learner import Learner
+from tidefeed.state.memory import Memory
+from tidefeed.streams.events import Event, Interaction, Item, Merge
+from tidefeed.streams.records import ROW, Activity, Record, Served, Settings, pack
+
+AnyRequest = RecommendRequest | SimilarRequest | TopRequest
+_PART_COST = 20  # a part takes about as long to learn again as this many rows
+
+
+class Engine:
+    def __init__(self, folder: Path | str, config: Config, read_only: bool = False) -> None:
+        self._config = config
+        self.wanted_settings = Settings(config.weights, config.learning)
+        self.memory = Memory(Path(folder), self.wanted_settings, read_only)
+        self._learner, self._pipeline = Learner(self.memory), Pipeline(self.memory, config)
+        self.position = self.memory.store.position  # of the next record to learn
+        self._unsaved_rows = 0
+        self.is_torn = False  # a change was cut short, so only the log knows the true state
+
+    @property
+    def settings(self) -> Settings:
+        """Those of the latest Settings row. A caller who wants others logs a new one."""
+        return self.memory.notes.settings
+
+    @property
+    def marks(self) -> Mapping[str, list[int]]:
+        return self.memory.notes.marks
+
+    def learn(self, record: Record) -> IngestResult:
+        result = IngestResult()
+        with self._changing():
+            for part in record.parts:
+                accepted, duplicates = self._learner.learn(part)
+                result.accepted += accepted
+                result.duplicates += duplicates
+                rows = len(part.packed) // ROW.itemsize if isinstance(part, Activity) else 0
+                self._unsaved_rows += rows + _PART_COST
+            self.position += 1
+        return result
+
+    def answer(self, request: AnyRequest) -> tuple[Slate, Served | None]:
+        """Changes no state. If the slate is to be recorded, the caller logs the Served row."""
+        self._require_whole()
+        if isinstance(request, RecommendRequest):
+            slate, served = self._pipeline.recommend(request)
+            return slate, served if request.record else None
+        if isinstance(request, SimilarRequest):
+            return self._pipeline.similar(request), None
+        return self._pipeline.top(request), None
+
+    def stats(self) -> dict[str, Any]:
+        self._require_whole()
+        totals = self.memory.totals
+        return {
+            "events": int(totals["interactions"]),
+            "event_types": dict(sorted(self.memory.notes.event_types.items())),
+            "capped_events": int(totals["interactions"] - totals["clock"]),
+            "impressions": int(totals["impressions"]),
+            "users": int(totals["users"]),
+            "items": len(self.memory.catalogue),
+            "slates": int(totals["slates"]),
+            "fallback_share": round(
+                int(totals["fallback_slates"]) / max(int(totals["slates"]), 1), 4
+            ),
+            "ranker_examples": int(self.memory.tables.ranker[0]["examples"]),
+        }
+
+    def seen(self, user_id: str) -> list[str]:
+        ties = self.memory.users.ties(self.memory.users.find(user_id))
+        numbers = ties["item"][ties["flags"] & SEEN != 0].tolist()
+        return [self.memory.catalogue.ids[number] for number in numbers]
+
+    def label(self, item_id: str) -> str:
+        catalogue = self.memory.catalogue
+        return catalogue.titles.get(catalogue.numbers.get(item_id, 0), "")
+
+    def vectors(self, item_ids: Sequence[str]) -> Array:
+        """The unit vectors that diversity is measured by; zeros for an unknown item."""
+        numbers = np.array(
+            [self.memory.catalogue.numbers.get(one, 0) for one in item_ids], np.int32
+        )
+        vectors = np.empty((len(numbers), FACTORS), np.float32)
+        stages.directions(self.memory.tables, numbers, vectors)
+        return vectors
+
+    @property
+    def checkpoint_due(self) -> bool:
+        limits = self._config.storage
+        too_many_users = self.memory.users.is_full(limits.hot_users)
+        return self._unsaved_rows >= limits.checkpoint_rows or too_many_users
+
+    def checkpoint(self) -> None:
+        """Save the state. The log must already hold, durably, every record before `position`."""
+        with self._changing():
+            self.memory.checkpoint(self.position)
+            self._unsaved_rows = 0
+            if self.memory.users.is_full(self._config.storage.hot_users):
+                self.memory.users.evict()
+
+    def digest(self) -> str:
+        """A hash of the whole state, equal for any two engines that learned the same rows."""
+        self.checkpoint()
+        return self.memory.store.digest()
+
+    def warm(self) -> None:
+        """Compile or load every kernel, on a throwaway engine, so that no caller waits for one."""
+        events: list[Event] = [Item("a", "A"), *(Interaction("u", item) for item in "abcdefgh")]
+        with tempfile.TemporaryDirectory() as folder:
+            engine = Engine(folder, Config(explore=Explore(share=1.0)))
+            engine.learn(pack([*events, Interaction("v", "a", event_id=1), Merge("v", "u")], 0.0))
+            engine.checkpoint()
+            engine.memory.users.evict()
+            engine.answer(RecommendRequest(user_id="v", exclude_seen=False))
+            engine.answer(SimilarRequest(item_id="a"))
+            engine.answer(TopRequest())
+            engine.close()
+
+    def close(self) -> None:
+        """Release the folder. What came after the latest checkpoint is left to the log."""
+        self.is_torn = True
+        self.memory.store.close()
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        self._require_whole()
+        self.is_torn = True
+        yield
+        self.is_torn = False
+
+    def _require_whole(self) -> None:
+        if self.is_torn:
+            raise StorageError(
+                "this engine is closed, or was interrupted in a change; "
+                "open its folder again to recover from the log"
+            )

@@ -1,0 +1,201 @@
+"""The hot path: one pass over a batch's rows that updates every model.
+
+Rows are learned strictly one after another, and each one's randomness is seeded from the clock,
+so the state cannot depend on where the batches were cut.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tidefeed.models.kernels import Array, Row, kernel, scramble
+from tidefeed.models.online import (
+    bandit,
+    cohorts,
+    counters,
+    factors,
+    features,
+    neighbours,
+    ranker,
+    retrieval,
+    sessions,
+    users,
+)
+from tidefeed.models.online import pool as p
+from tidefeed.models.online.crowd import Crowd
+from tidefeed.models.online.pool import Reach
+from tidefeed.models.online.tables import Tables
+
+# Served slates stand in for impressions once a site has reported none for this many events.
+REPORTING_LAPSE = 100_000
+
+
+class Batch(NamedTuple):
+    """An Activity's rows, with what its codes stand for."""
+
+    rows: Array
+    user_slots: Array
+    items: Array
+    actions: Array
+    contexts: Array  # cohorts, one row for each context
+    served_at: int  # the placement's tag if the rows are a served slate, else 0
+
+
+@kernel
+def learn_batch(tables: Tables, work: Array, reach: Reach, crowd: Crowd, batch: Batch) -> None:
+    scratch = work[0]
+    for row in batch.rows:
+        slot, item = batch.user_slots[row.user], batch.items[row.item]
+        user = crowd.users[slot]
+        ties = crowd.ties[crowd.starts[slot] : crowd.starts[slot] + crowd.rooms[slot]]
+        enrol(tables.totals, crowd.users, slot)
+        user.rows += 1
+        stock(tables.totals, tables.shelf, item)
+        if row.position > 0:
+            _learn_showing(tables, scratch.rules, user, ties, row, item, batch.served_at)
+        else:
+            step = scratch.pool.step
+            step.item, step.action = item, batch.actions[row.event_type]
+            for index in range(p.CONTEXTS):
+                scratch.pool.query.contexts[index] = batch.contexts[row.context, index]
+            _learn_interaction(tables, scratch, reach, user, ties, row)
+
+
+@kernel
+def stock(all_totals: Array, shelf: Array, item: int) -> None:
+    """Items are numbered a batch ahead, but one exists only from its first row on."""
+    totals = all_totals[0]
+    if item > totals.items:
+        totals.items = item
+        shelf[item].stocked_at, shelf[item].dirty = totals.clock, 1
+
+
+@kernel
+def enrol(all_totals: Array, rows: Array, slot: int) -> None:
+    totals, user = all_totals[0], rows[slot]
+    if user.serial == 0:
+        totals.users += 1
+        totals.serials += 1
+        user.serial = totals.serials % (2**32 - 1) + 1
+    user.dirty = 1
+
+
+@kernel
+def _learn_showing(
+    tables: Tables, rules: Row, user: Row, ties: Array, row: Row, item: int, served_at: int
+) -> None:
+    totals, reported = tables.totals[0], served_at == 0
+    tie = users.tie_to(user, ties, item, totals.clock)
+    if reported:
+        totals.impressions += row.position == 1
+        totals.reported_at = totals.clock
+    elif totals.impressions > 0 and totals.clock - totals.reported_at < REPORTING_LAPSE:
+        tie.placement = served_at
+        return
+    slate = bandit.slate_key(row.slate)
+    counts = bandit.note_showing(tie, row.time, slate, served_at or tie.placement)
+    skew = (
+        bandit.CLOCK_SKEW if reported else -1
+    )  # what was clicked before it was served is no reward
+    reward = bandit.claim_reward(tie, rules.attribution_seconds, skew)
+    if counts or reward:
+        exposure = bandit.exposure_at(row.position, reported) * counts
+        group = user.group * rules.bandit_per_group
+        bandit.learn(tables.arms, tables.group_arms, group, item, totals.clock, exposure, reward)
+
+
+@kernel
+def _learn_interaction(
+    tables: Tables, scratch: Row, reach: Reach, user: Row, ties: Array, row: Row
+) -> None:
+    totals, rules, pool = tables.totals[0], scratch.rules, scratch.pool
+    step = pool.step
+    _weigh(rules, step, row.value)
+    totals.interactions += 1
+    tie = users.tie_to(user, ties, step.item, totals.clock)
+    earlier = user.history[users.visits_after(user, row.time) : user.visits]
+    session = users.session_of(earlier, row.session, row.time, rules.idle_seconds)
+    basket = 0
+    if users.spend_allowance(user, tie, step, row.time, rules.daily_events):
+        pool.random[0] = scramble(totals.clock)
+        retrieval.set_query(pool.query, totals, user, earlier, row.time, session)
+        pool.query.placement = tie.placement
+        if step.weight > 0:
+            _train_ranker(tables, scratch, reach, user, ties[: user.ties], tie)
+            _reward(tables, rules, user, tie, row)
+        totals.clock += 1
+        step.clock = totals.clock
+        basket = _learn_step(tables, scratch, user, earlier, session)
+    user.events += 1
+    users.note_opinion(tie, step.weight)
+    if step.weight < 0:
+        users.drop_visit(user, step.item)
+    elif step.weight > 0 and not tie.flags & users.DISLIKED:
+        users.add_visit(user, step.item, step.weight, row.time, session, basket)
+
+
+@kernel
+def _weigh(rules: Row, step: Row, value: float) -> None:
+    """A rating has its action's weight at 4 of 5 stars, and turns negative under 2.6."""
+    step.weight, step.rating = rules.weights[step.action], np.nan
+    if step.action == rules.rating_action and not np.isnan(value):
+        share = (value - rules.lowest_rating) / (rules.highest_rating - rules.lowest_rating)
+        step.rating = min(max(share, 0.0), 1.0)
+        step.weight *= (step.rating - 0.4) / 0.35
+
+
+@kernel
+def _reward(tables: Tables, rules: Row, user: Row, tie: Row, row: Row) -> None:
+    bandit.note_action(tie, row.time, bandit.slate_key(row.slate))
+    if bandit.claim_reward(tie, rules.attribution_seconds, bandit.CLOCK_SKEW):
+        group, clock = user.group * rules.bandit_per_group, tables.totals[0].clock
+        bandit.learn(tables.arms, tables.group_arms, group, tie.item, clock, 0.0, True)
+
+
+@kernel
+def _learn_step(tables: Tables, scratch: Row, user: Row, earlier: Array, session: int) -> int:
+    """Update the item statistics, and return the basket that took the visit, or 0."""
+    totals, pool, shared = tables.totals[0], scratch.pool, tables.shared_factors[0]
+    step = pool.step
+    counters.learn(tables.counters, tables.boards, step)
+    factors.start(
+        tables.factors[step.item], tables.content[step.item].vector, pool.random, pool.tune
+    )
+    if not np.isnan(step.rating):
+        factors.learn_rating(shared, user, tables.factors[step.item], step.rating)
+    if step.visitors == 0:
+        return 0
+    cohorts.learn(tables.cohorts, pool.query, step, tables.shelf[step.item].categories)
+    neighbours.learn(tables.neighbours, step, earlier, session, pool.tune)
+    factors.learn(tables.factors, shared, scratch.gradients, user, pool, totals.items)
+    return sessions.learn(
+        tables.baskets, tables.postings, totals, user.serial, step.item, earlier, session, pool.tune
+    )
+
+
+@kernel
+def _train_ranker(
+    tables: Tables, scratch: Row, reach: Reach, user: Row, ties: Array, tie: Row
+) -> None:
+    """Now and then, ask for the list that would have been served, before the event is learned."""
+    totals, pool = tables.totals[0], scratch.pool
+    # One example in eight is taken with repeats allowed, whatever came next, so that the ranker
+    # learns how likely they are. The others are of new items only.
+    pool.query.exclude_seen = pool.random[0] % np.uint64(8) != 0
+    if pool.query.exclude_seen and tie.flags & users.SEEN:
+        return
+    examples = tables.ranker[0].examples
+    rate = max(min(1.0, pool.tune[33] / (totals.clock + 1)), pool.tune[34])
+    totals.example_credit += rate * (1.0 if pool.query.recents > 0 else 0.1)
+    if totals.example_credit < 1:
+        return
+    totals.example_credit -= 1
+    p.reset(pool)
+    retrieval.gather(tables, scratch, reach, ties, 1)
+    for column in range(pool.candidates):
+        if pool.item[pool.shortlist[column]] == tie.item and pool.candidates > 1:
+            features.describe(tables, scratch, user)
+            ranker.learn(
+                tables.ranker[0], scratch.sheet, pool.candidates, column, pool.random, pool.tune
+            )
+            return

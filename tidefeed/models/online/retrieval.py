@@ -1,0 +1,147 @@
+"""From a user and a moment to a shortlist: each source adds what it finds to the pool."""
+
+from tidefeed.models.kernels import Array, Row, dot, kernel
+from tidefeed.models.online import cohorts, counters, neighbours, sessions
+from tidefeed.models.online import pool as p
+from tidefeed.models.online.pool import Reach
+from tidefeed.models.online.tables import Tables
+from tidefeed.models.online.users import DISLIKED, HISTORY, SEEN, SKIPPED
+
+OLD_ITEMS = 6
+DISLIKES = 8
+
+
+@kernel
+def set_query(query: Row, totals: Row, user: Row, earlier: Array, now: float, session: int) -> None:
+    """Describe the user as of `now`. `earlier` is their history, newest first."""
+    query.now, query.clock, query.restricted = now, totals.clock, totals.restricted
+    query.serial, query.group = user.serial, user.group
+    query.recents, query.in_session = min(len(earlier), HISTORY), 0
+    query.idle = max(now - earlier[0].time, 0) if len(earlier) > 0 else 0
+    usual = 0.0
+    for visit in earlier[: query.recents]:
+        usual += visit.weight / query.recents
+    for age in range(query.recents):
+        visit = earlier[age]
+        query.recent[age], query.counted[age] = visit.item, visit.basket != 0
+        query.emphasis[age] = (visit.weight / usual) ** 0.5
+        query.in_session += visit.session == session
+
+
+@kernel
+def gather(tables: Tables, scratch: Row, reach: Reach, ties: Array, depth: int) -> None:
+    """Shortlist candidates for the pool's query. The pool has been reset; `depth` scales quotas."""
+    pool = scratch.pool
+    tune = pool.tune
+    if pool.query.exclude_seen:
+        for tie in ties:
+            if tie.flags & SEEN:
+                p.bar(pool, reach, tie.item)
+    else:
+        _offer_own(pool, reach, ties)
+    neighbours.retrieve(tables.neighbours, tables.counters, pool, reach)
+    _follow_ties(tables, pool, reach, ties)
+    sessions.retrieve(
+        tables.baskets, tables.postings, tables.totals[0], scratch.matches, pool, reach
+    )
+    cohorts.retrieve(tables.cohorts, pool, reach)
+    p.shortlist_best(pool, p.BY_NEIGHBOURS, int(tune[26]) * depth)
+    p.shortlist_best(pool, p.BY_SESSIONS, int(tune[27]) * depth)
+    p.shortlist_best(pool, p.BY_COHORTS, 20 * depth)
+    for number in range(3):
+        counters.retrieve(tables.boards[number], pool, reach, int(tune[28 + number]) * depth)
+
+
+@kernel
+def _offer_own(pool: Row, reach: Reach, ties: Array) -> None:
+    """Where repeats are allowed, the user's own items are candidates, and marked as theirs."""
+    for age in range(pool.query.recents):
+        slot = p.slot_of(pool, reach, pool.query.recent[age])
+        pool.evidence[slot, p.OWN] = 1 / (1 + age)
+        p.shortlist(pool, slot)
+    for tie in ties[-1000:]:
+        if tie.flags & SEEN:
+            slot = p.slot_of(pool, reach, tie.item)
+            pool.evidence[slot, p.OWN] += 0.03 * max(tie.touches, 1)
+            pool.evidence[slot, p.NEAR_DISLIKED] += 1e3 * (tie.flags & DISLIKED != 0)
+
+
+@kernel
+def _follow_ties(tables: Tables, pool: Row, reach: Reach, ties: Array) -> None:
+    """Spread from the latest dislikes, and from items evenly spaced over the user's whole past."""
+    liked, dislikes = 0, 0
+    for place in range(len(ties) - 1, -1, -1):
+        tie = ties[place]
+        liked += tie.flags & (SEEN | DISLIKED | SKIPPED) == SEEN
+        if tie.flags & (DISLIKED | SKIPPED) and dislikes < DISLIKES:
+            dislikes += 1
+            by = 1.0 if tie.flags & DISLIKED else 0.2
+            neighbours.spread(
+                tables.neighbours, tables.counters, pool, reach, tie.item, p.NEAR_DISLIKED, by
+            )
+    old = liked - int(pool.tune[2])
+    OLD_ITEMS = int(pool.tune[31])
+    if old <= 0 or OLD_ITEMS == 0:
+        return
+    stride, passed = max(old / OLD_ITEMS, 1.0), 0.0
+    due = stride / 2
+    for tie in ties:
+        passed += tie.flags & (SEEN | DISLIKED | SKIPPED) == SEEN
+        if passed > old:
+            break
+        if passed > due:
+            due += stride
+            neighbours.spread(
+                tables.neighbours, tables.counters, pool, reach, tie.item, p.NEAR_OLD, 0.1
+            )
+
+
+@kernel
+def fill(tables: Tables, pool: Row, reach: Reach, wanted: int, thorough: bool, like: int) -> None:
+    """Bring the shortlist up to `wanted` from the whole catalogue.
+
+    Items are taken by the likeness of their content to the item `like`, or if that is 0, by
+    popularity and then newness. Unless `thorough`, only the newest eligible items are looked at.
+    """
+    room = min(wanted, p.MOST_CANDIDATES) - pool.candidates
+    if room <= 0:
+        return
+    # `chosen` and `promise` hold a min-heap of the best so far.
+    items, keys, size, met = pool.chosen, pool.promise[0], 0, 0
+    for item in range(tables.totals[0].items, 0, -1):
+        slot = reach.marks[item] - pool.base
+        if (slot >= 0 and pool.listed[slot]) or not p.eligible(pool.query, reach, item):
+            continue
+        if like:
+            key = dot(tables.content[like].vector, tables.content[item].vector)
+        else:
+            row = tables.counters[item]
+            key = counters.count_at(row, counters.VISITORS, counters.STEADY, pool.query.clock)
+        size = _keep_best(items, keys, size, room, item, key)
+        met += 1
+        if met >= 20 * wanted and not thorough:
+            break
+    for item in items[:size]:
+        p.shortlist(pool, p.slot_of(pool, reach, item))
+
+
+@kernel
+def _keep_best(items: Array, keys: Array, size: int, room: int, item: int, key: float) -> int:
+    if size < room:
+        place = size
+        while place > 0 and keys[(place - 1) // 2] > key:
+            parent = (place - 1) // 2
+            items[place], keys[place], place = items[parent], keys[parent], parent
+        items[place], keys[place] = item, key
+        return size + 1
+    if key > keys[0]:
+        place = 0
+        while 2 * place + 1 < size:
+            child = 2 * place + 1
+            if child + 1 < size and keys[child + 1] < keys[child]:
+                child += 1
+            if keys[child] >= key:
+                break
+            items[place], keys[place], place = items[child], keys[child], child
+        items[place], keys[place] = item, key
+    return size

@@ -1,0 +1,71 @@
+"""What the catalogue says of each item, in the form that kernels read."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from xxhash import xxh3_128_digest, xxh32_intdigest
+
+from tidefeed.models.kernels import Array, Row, kernel, row_type
+from tidefeed.models.online.users import FACTORS
+
+CATEGORIES = 3  # models read an item's first three; filters read them all
+SHELF = row_type(
+    ("withdrawn", "?"),
+    ("has_content", "?"),
+    ("categories", "i4", CATEGORIES),
+    ("published", "f8"),
+    ("expires", "f8"),  # 0 for never
+    ("stocked_at", "i8"),  # the clock when it last became available
+    ("stocked_for", "i8"),  # counted events during its earlier spells in stock
+)
+CONTENT = row_type(("vector", "f4", FACTORS))
+
+
+@kernel
+def on_offer(item: Row, now: float) -> bool:
+    return not item.withdrawn and item.published <= now and not 0 < item.expires <= now
+
+
+def category_key(name: str) -> int:
+    """A positive int32."""
+    return xxh32_intdigest(name.encode()) >> 1 or 1
+
+
+def set_available(item: Row, available: bool, clock: int) -> None:
+    if available and item["withdrawn"]:
+        item["stocked_at"] = clock
+    elif not available and not item["withdrawn"]:
+        item["stocked_for"] += clock - item["stocked_at"]
+    item["withdrawn"] = not available
+
+
+def content_vector(title: str, categories: Sequence[str], embedding: Sequence[float]) -> Array:
+    """A unit vector from a supplied embedding, or else from categories and title words.
+
+    Each token or dimension has a fixed random direction, so angles are roughly kept.
+    """
+    if any(embedding):
+        values = np.array(embedding) / max(map(abs, embedding))
+        if len(values) <= FACTORS:
+            return _unit(np.pad(values, (0, FACTORS - len(values))))
+        return _unit(values @ _projection(len(values)))
+    words = _directions(re.findall(r"\w+", title.casefold())).sum(axis=0)
+    kinds = _directions([f"/{name}" for name in categories]).sum(axis=0)
+    return _unit(_unit(words) + _unit(kinds))
+
+
+def _directions(tokens: Sequence[str]) -> Array:
+    digests = b"".join(xxh3_128_digest(token.encode()) for token in tokens)
+    bits = np.unpackbits(np.frombuffer(digests, np.uint8)).reshape(len(tokens), 128)
+    return bits[:, :FACTORS] * 2.0 - 1.0
+
+
+@lru_cache(maxsize=8)
+def _projection(dimensions: int) -> Array:
+    return _directions([f"#{dimension}" for dimension in range(dimensions)])
+
+
+def _unit(vector: Array) -> Array:
+    return vector / (float(vector @ vector) ** 0.5 or 1.0)

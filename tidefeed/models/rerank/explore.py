@@ -1,0 +1,71 @@
+"""Exploration: a few places go to items little is known of, or from categories new to the user."""
+
+from tidefeed.models.kernels import Array, Row, below, kernel, uniform
+from tidefeed.models.online import bandit
+from tidefeed.models.online import pool as p
+from tidefeed.models.online.counters import LASTING, VISITORS
+from tidefeed.models.online.pool import Reach
+from tidefeed.models.online.tables import Tables
+
+PROTECTED = 3  # the first positions, which exploration leaves alone
+CONTENDERS = 24
+WELL_KNOWN = 30.0  # visitors plus exposure
+NEWEST = 64
+LITTLE_KNOWN, UNUSUAL_CATEGORY = 1, 2
+
+
+@kernel
+def places(random: Array, share: float, length: int, positions: Array) -> int:
+    """Write the rising positions that go to exploration, on average `share` × `length` of them."""
+    free = length - PROTECTED
+    count = min(int(share * length + uniform(random)), max(free, 0))
+    wanted = count
+    for position in range(PROTECTED, length):
+        if uniform(random) * (length - position) < wanted:
+            positions[count - wanted] = position
+            wanted -= 1
+    return count
+
+
+@kernel
+def pick(
+    tables: Tables, work: Array, reach: Reach, policy: int, epsilon: float, taken: Array
+) -> tuple[int, int]:
+    """Let the bandit choose among a random draw of items worth trying. Returns (item, why).
+
+    Half of the draw is from the newest items. The item is 0 if none qualifies.
+    """
+    pool, items = work[0].pool, tables.totals[0].items
+    query = pool.query
+    group = query.group * work[0].rules.bandit_per_group
+    wander = uniform(pool.random) < epsilon
+    best, best_appeal, best_why = 0, -1.0, 0
+    for draw in range(CONTENDERS):
+        item = items - below(pool.random, min(items, NEWEST) if draw % 2 else items)
+        why = _why(tables, query, item)
+        if why == 0 or p.slot_of(pool, reach, item) == p.BARRED or _among(taken, item):
+            continue
+        wins, losses = bandit.belief(tables.arms, tables.group_arms, group, item, query.clock)
+        appeal = bandit.appeal(policy, wins, losses, wander, pool.random)
+        if appeal > best_appeal:
+            best, best_appeal, best_why = item, appeal, why
+    return best, best_why
+
+
+@kernel
+def _among(items: Array, wanted: int) -> bool:
+    found = False
+    for item in items:
+        found |= item == wanted
+    return found
+
+
+@kernel
+def _why(tables: Tables, query: Row, item: int) -> int:
+    if tables.counters[item].counts[VISITORS, LASTING] + tables.arms[item].exposure < WELL_KNOWN:
+        return LITTLE_KNOWN
+    category = tables.shelf[item].categories[0]
+    for recent in query.recent[: query.recents]:
+        if tables.shelf[recent].categories[0] == category:
+            return 0
+    return UNUSUAL_CATEGORY if category != 0 and query.recents > 0 else 0

@@ -1,0 +1,138 @@
+"""The kernels behind the stages of a request. They write to scratch space only."""
+
+import math
+
+import numpy as np
+
+from tidefeed.models.kernels import Array, Row, dot, f32, kernel, scramble, u64
+from tidefeed.models.online import counters, factors, features, neighbours, ranker, retrieval, users
+from tidefeed.models.online import pool as p
+from tidefeed.models.online.pool import Reach
+from tidefeed.models.online.tables import Tables
+
+DISLIKE_PENALTY = 4.0
+# Bits that say why an item is in a list.
+FOLLOWS, NEAR, SESSIONS, TASTE, GROUP, CONTEXT, ALIKE, OWN, TRENDING, POPULAR = (
+    1 << bit for bit in range(10)
+)
+PERSONAL = FOLLOWS | NEAR | SESSIONS | TASTE | GROUP | ALIKE | OWN
+
+
+@kernel
+def begin(
+    tables: Tables,
+    work: Array,
+    reach: Reach,
+    asker: Array,
+    earlier: Array,
+    now: float,
+    barred: Array,
+) -> None:
+    """Start a query. Its randomness depends on the user and on how far the state has come."""
+    scratch, totals, user = work[0], tables.totals[0], asker[0]
+    pool = scratch.pool
+    session = users.session_of(earlier, 0, now, scratch.rules.idle_seconds)
+    retrieval.set_query(pool.query, totals, user, earlier, now, session)
+    pool.random[0] = scramble(pool.random[0] ^ scramble(totals.clock)) + u64(user.rows)
+    p.reset(pool)
+    for item in barred:
+        p.bar(pool, reach, item)
+
+
+@kernel
+def retrieve(tables: Tables, work: Array, reach: Reach, ties: Array, length: int) -> int:
+    scratch = work[0]
+    retrieval.gather(tables, scratch, reach, ties, min(1 + length // 30, 6))
+    wanted = length + min(length, 40)
+    retrieval.fill(tables, scratch.pool, reach, wanted, len(reach.allowed) > 0, 0)
+    return int(scratch.pool.candidates)
+
+
+@kernel
+def rank(tables: Tables, work: Array, asker: Array) -> None:
+    """Score the shortlist: the log chance of being next, plus rules that no training can undo.
+
+    The ranker learns what comes next, not what it is worth or what the user has turned down.
+    """
+    pool, sheet = work[0].pool, work[0].sheet
+    features.describe(tables, work[0], asker[0])
+    ranker.score(tables.ranker[0], ranker.AVERAGE, sheet, pool.candidates)
+    everything = tables.counters[counters.EVERYTHING]
+    for column in range(pool.candidates):
+        row = tables.counters[pool.item[pool.shortlist[column]]]
+        sheet.scores[column] += pool.tune[35] * math.log(counters.merit(row, everything))
+        sheet.scores[column] -= DISLIKE_PENALTY * sheet.features[p.NEAR_DISLIKED, column]
+    total = ranker.softmax_terms(sheet.scores[: pool.candidates], 1.0, sheet.chances)
+    for column in range(pool.candidates):
+        sheet.chances[column] /= total
+
+
+@kernel
+def directions(tables: Tables, items: Array, vectors: Array) -> None:
+    """Write each item's unit vector, or zeros if nothing is known of it."""
+    for index, item in enumerate(items):
+        visitors = tables.counters[item].counts[counters.VISITORS, counters.LASTING]
+        content = tables.content[item].vector
+        factors.direction_of(tables.factors[item], content, visitors, vectors[index])
+
+
+@kernel
+def explain(tables: Tables, work: Array, columns: Array, why: Array) -> None:
+    """Write (item, reason bits, anchor item) for the candidates in `columns`."""
+    pool, values = work[0].pool, work[0].sheet.features
+    for index, column in enumerate(columns):
+        slot = pool.shortlist[column]
+        item, evidence = pool.item[slot], pool.evidence[slot]
+        follows = pool.anchor[slot] == pool.query.recent[0] and evidence[p.AFTER_LAST] >= 1
+        bits = (FOLLOWS if follows else NEAR) * (pool.anchor[slot] != 0)
+        bits |= SESSIONS * (values[features.VOTES_SHARE, column] > 0.8)
+        bits |= TASTE * (values[features.INTENT, column] + values[features.TASTE, column] > 1)
+        bits |= GROUP * (evidence[p.IN_GROUP] > 0.01) | CONTEXT * (evidence[p.IN_CONTEXT] > 0.01)
+        bits |= ALIKE * (values[features.CONTENT, column] > 0.35) | OWN * (evidence[p.OWN] > 0)
+        why[index, 0], why[index, 2] = item, pool.anchor[slot]
+        why[index, 1] = bits | _standing(tables, item, pool.query.clock)
+
+
+@kernel
+def _standing(tables: Tables, item: int, clock: int) -> int:
+    row, everything = tables.counters[item], tables.counters[counters.EVERYTHING]
+    lately = counters.count_at(row, counters.VISITORS, counters.TREND, clock)
+    steady = counters.count_at(row, counters.VISITORS, counters.STEADY, clock)
+    totals = everything.counts[counters.VISITORS]
+    if lately >= 3 and lately / totals[counters.TREND] > 1.5 * steady / totals[counters.STEADY]:
+        return TRENDING
+    usual = totals[counters.STEADY] / tables.totals[0].items
+    return POPULAR if steady >= max(0.9 * usual, 1.9) else 0
+
+
+@kernel
+def resemble(tables: Tables, work: Array, reach: Reach, item: int, length: int) -> int:
+    """Shortlist the items like `item` and score them by cosine, with vectors to break ties."""
+    pool, sheet = work[0].pool, work[0].sheet
+    neighbours.spread(tables.neighbours, tables.counters, pool, reach, item, p.NEAR_RECENT, 1.0)
+    p.shortlist_best(pool, p.BY_NEIGHBOURS, neighbours.SIZE)
+    visitors = tables.counters[item].counts[counters.VISITORS, counters.LASTING]
+    if tables.shelf[item].has_content and (pool.candidates < 2 * length or visitors < 20):
+        retrieval.fill(tables, pool, reach, pool.candidates + length, True, item)
+    retrieval.fill(tables, pool, reach, length, len(reach.allowed) > 0, 0)
+    own, other = work[0].gradients.query, work[0].gradients.pull
+    factors.direction_of(tables.factors[item], tables.content[item].vector, visitors, own)
+    for column in range(pool.candidates):
+        slot = pool.shortlist[column]
+        row, content = tables.counters[pool.item[slot]], tables.content[pool.item[slot]].vector
+        visitors = row.counts[counters.VISITORS, counters.LASTING]
+        factors.direction_of(tables.factors[pool.item[slot]], content, visitors, other)
+        cosine = neighbours.cosine(pool.evidence[slot, p.NEAR_RECENT], row)
+        sheet.chances[column] = cosine + f32(0.05) * dot(own, other) + 1e-4 * np.log1p(visitors)
+        for feature in (features.VOTES_SHARE, features.INTENT, features.TASTE):
+            sheet.features[feature, column] = 0
+        sheet.features[features.CONTENT, column] = dot(tables.content[item].vector, content)
+    return int(pool.candidates)
+
+
+@kernel
+def showable(work: Array, reach: Reach, mask: Array) -> None:
+    """Fill `mask` with whether each item number may be shown in answer to the query."""
+    pool = work[0].pool
+    for item in range(len(mask)):
+        mask[item] = reach.marks[item] < pool.base and p.eligible(pool.query, reach, item)

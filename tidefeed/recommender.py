@@ -1,0 +1,194 @@
+"""Tidefeed as a library: the engine and a local log in one folder."""
+
+import os
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+from tidefeed.config import ConfigSource, load_config
+from tidefeed.engine import AnyRequest, Engine
+from tidefeed.errors import InputError, StorageError
+from tidefeed.serving.messages import (
+    Indicator,
+    IngestResult,
+    RecommendRequest,
+    SimilarRequest,
+    Slate,
+    TopRequest,
+    parse_request,
+)
+from tidefeed.streams.events import Rejection, validate
+from tidefeed.streams.log import LocalLog
+from tidefeed.streams.records import Record, pack
+
+EVENTS_PER_RECORD = 50_000
+When = datetime | str | float | None
+Ids = Sequence[str | int]
+
+
+class Recommender:
+    """A recommender whose state lives in `folder`. One may be shared between threads.
+
+    `config` is a `Config`, a mapping of sections, or the path of a TOML file. With `read_only`,
+    it holds the state as of now, and another process may have the folder open.
+    """
+
+    def __init__(
+        self, folder: str | os.PathLike[str], config: ConfigSource = None, read_only: bool = False
+    ) -> None:
+        self.folder, self.config = Path(folder), load_config(config)
+        self._read_only, self._lock = read_only, threading.RLock()
+        with ExitStack() as opened:
+            # The state first: beside a running writer, the log must be the newer of the two.
+            self.engine = Engine(self.folder / "state", self.config, read_only)
+            opened.callback(self.engine.close)
+            self.log = LocalLog(self.folder / "log", read_only)
+            opened.callback(self.log.close)
+            self._recover()
+            self._opened = opened.pop_all()
+
+    def ingest(self, events: Iterable[Mapping[str, Any]] | Mapping[str, Any]) -> IngestResult:
+        """Learn from events. When this returns they are on disk; a crash keeps all or none."""
+        if isinstance(events, str | bytes) or not isinstance(events, Iterable):
+            raise InputError("`events` must be a mapping, or a list of them")
+        remaining = iter([events] if isinstance(events, Mapping) else events)
+        total, records, arrived = IngestResult(), list[Record](), time.time()
+        start = 0
+        while chunk := list(islice(remaining, EVENTS_PER_RECORD)):
+            valid, rejected = validate(chunk)
+            total.rejected += [Rejection(start + one.index, one.error) for one in rejected]
+            records += [pack(valid, arrived)] if valid else []
+            start += len(chunk)
+        for result in self.commit(records):
+            total.accepted += result.accepted
+            total.duplicates += result.duplicates
+        return total
+
+    def recommend(
+        self,
+        user_id: str | int,
+        k: int = 10,
+        *,
+        now: When = None,
+        exclude_seen: bool = True,
+        record: bool = True,
+        exclude: Ids = (),
+        filter: Mapping[str, Any] | None = None,
+        context_items: Ids = (),
+        context: Mapping[str, str] | None = None,
+        placement: str = "default",
+        after: str | None = None,
+    ) -> Slate:
+        """A list for this user, now. It is short only if too few items qualify."""
+        arguments = _list_arguments(k, now, exclude, filter) | {
+            "user_id": user_id,
+            "exclude_seen": exclude_seen,
+            "record": record,
+            "context_items": context_items,
+            "context": context or {},
+            "placement": placement,
+            "after": after,
+        }
+        return self.answer(parse_request(arguments, RecommendRequest))
+
+    def similar(
+        self,
+        item_id: str | int,
+        k: int = 10,
+        *,
+        now: When = None,
+        exclude: Ids = (),
+        filter: Mapping[str, Any] | None = None,
+    ) -> Slate:
+        """The items most like this one, by what users do and then by content."""
+        arguments = _list_arguments(k, now, exclude, filter) | {"item_id": item_id}
+        return self.answer(parse_request(arguments, SimilarRequest))
+
+    def top(
+        self,
+        by: Indicator = "trending",
+        k: int = 10,
+        *,
+        now: When = None,
+        exclude: Ids = (),
+        filter: Mapping[str, Any] | None = None,
+    ) -> Slate:
+        """The same list for everyone, by the lower confidence bound of an indicator."""
+        arguments = _list_arguments(k, now, exclude, filter) | {"by": by}
+        return self.answer(parse_request(arguments, TopRequest))
+
+    def stats(self) -> dict[str, Any]:
+        with self._lock:
+            return self.engine.stats()
+
+    def answer(self, request: AnyRequest) -> Slate:
+        """Answer a request that has been checked, and record the slate if it asks for that."""
+        with self._lock:
+            slate, served = self.engine.answer(request)
+            if served is not None:
+                # A request does not wait for the disk. The next ingest syncs this too.
+                self.commit([Record(time.time(), [served])], sync=False)
+            elif self.engine.checkpoint_due and not self._read_only:
+                self.checkpoint()  # requests bring users into memory too
+            return slate
+
+    def commit(self, records: Sequence[Record], sync: bool = True) -> list[IngestResult]:
+        """Write packed records to the log, all or none, and then learn them."""
+        with self._lock:
+            if self._read_only:
+                raise StorageError("a read-only Recommender takes no events and records no slates")
+            if self.engine.is_torn or self.engine.position != self.log.end:
+                raise StorageError("this Recommender is closed or was interrupted; open it again")
+            if records:
+                self.log.append(records, sync)
+            return [self._learn(record) for record in records]
+
+    def checkpoint(self) -> None:
+        """Save the state, and drop what the log holds beyond its limits."""
+        with self._lock:
+            self.log.sync()  # the state must never be ahead of the log on disk
+            self.engine.checkpoint()
+            if (surplus := min(self.log.surplus(self.config.storage), self.engine.position)) > 0:
+                self.engine.memory.store.flush()  # nor the log's start ahead of the state on disk
+                self.log.trim(surplus)
+
+    def close(self) -> None:
+        with self._lock, self._opened:
+            unsaved = self.engine.position != self.engine.memory.store.position
+            if unsaved and not self._read_only and not self.engine.is_torn:
+                self.checkpoint()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _learn(self, record: Record) -> IngestResult:
+        result = self.engine.learn(record)
+        if self.engine.checkpoint_due and not self._read_only:
+            self.checkpoint()
+        return result
+
+    def _recover(self) -> None:
+        if self.engine.position > self.log.end:
+            raise StorageError(
+                f"the state in {self.folder} has learned {self.engine.position} records, but the "
+                f"log there ends at {self.log.end}; they do not belong together"
+            )
+        for record in self.log.read(self.engine.position):
+            self._learn(record)
+        wanted = self.engine.wanted_settings
+        if not self._read_only and (self.log.end == 0 or self.engine.settings != wanted):
+            self.commit([Record(time.time(), [wanted])])
+
+
+def _list_arguments(
+    k: int, now: When, exclude: Ids, conditions: Mapping[str, Any] | None
+) -> dict[str, object]:
+    return {"k": k, "now": now, "exclude": exclude, "filter": conditions or {}}

@@ -1,0 +1,53 @@
+"""Lists by a plain indicator. Each sorts by a lower bound, so that thin evidence ranks low."""
+
+from typing import assert_never
+
+import numpy as np
+
+from tidefeed.models.kernels import Array
+from tidefeed.models.online import counters
+from tidefeed.models.online.counters import LASTING, STEADY, TREND, count_bound, share_bound
+from tidefeed.serving.messages import Indicator
+from tidefeed.state.memory import Memory
+from tidefeed.streams.actions import ACTIONS
+
+_PURCHASES = counters.ACTIONS + ACTIONS.index("purchase")
+_LEAST_SPELL = 1000  # events in stock, under which a sales rate would be noise
+PHRASES: dict[Indicator, str] = {
+    "trending": "trending",
+    "sales": "best seller",
+    "conversion": "often bought when viewed",
+    "profit": "earns most per visitor",
+    "rating": "highly rated",
+}
+
+
+def indicator(by: Indicator, memory: Memory) -> Array:
+    """The indicator for every item number."""
+    size, clock = len(memory.catalogue.ids), int(memory.totals["clock"])
+
+    def count(column: int, pace: int) -> Array:
+        return counters.column_at(memory.tables.counters[:size], column, pace, clock)
+
+    match by:
+        case "trending":
+            visitors = count(counters.VISITORS, TREND)
+            worth = count(counters.WORTH, TREND) - count(counters.BLAME, TREND)
+            return np.multiply(count_bound(visitors), worth / np.maximum(visitors, 1e-9))
+        case "sales":
+            shelf = memory.tables.shelf[:size]
+            in_stock = shelf["stocked_for"] + (clock - shelf["stocked_at"]) * ~shelf["withdrawn"]
+            # Decay forgets what lies beyond about a half-life / ln 2.
+            spell = np.clip(in_stock, _LEAST_SPELL, counters.HALF_LIVES[STEADY] / np.log(2))
+            return np.multiply(count_bound(count(_PURCHASES, STEADY)), 1000 / spell)
+        case "conversion":
+            return share_bound(count(_PURCHASES, STEADY), count(counters.VISITORS, STEADY))
+        case "profit":
+            margins = np.nan_to_num(memory.catalogue.amounts("margin"))
+            return np.multiply(indicator("conversion", memory), margins)
+        case "rating":
+            scale = memory.notes.settings.learning
+            share = share_bound(count(counters.RATING_SUM, LASTING), count(counters.RATED, LASTING))
+            return scale.lowest_rating + share * (scale.highest_rating - scale.lowest_rating)
+        case _:
+            assert_never(by)

@@ -1,0 +1,67 @@
+"""The models' arrays: making them, growing them with the catalogue, and saving changed pages."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tidefeed.models.kernels import Array
+from tidefeed.models.online import features, ranker
+from tidefeed.models.online.tables import LAYOUT, PER_ITEM, Tables
+from tidefeed.state.store import Store
+
+FIRST_CAPACITY = 1024
+
+
+def load_tables(store: Store, items: int) -> Tables:
+    capacity = _capacity_for(items)
+    tables = Tables(
+        **{name: np.zeros(rows or capacity, dtype) for name, (dtype, rows) in LAYOUT.items()}
+    )
+    ranker.initialise(tables.ranker[0], features.first_weights())
+    for name, table in tables._asdict().items():
+        pages = _pages(table)
+        for number, page in store.scan(_prefix(name)):
+            pages[int.from_bytes(number)] = np.frombuffer(page, np.uint8)
+    return tables
+
+
+def with_room(tables: Tables, items: int) -> Tables:
+    """`tables` itself if it can hold items 1 to `items`, or else a larger copy."""
+    if items < len(tables.shelf):
+        return tables
+    names = [name for name, (_, rows) in LAYOUT.items() if rows == PER_ITEM]
+    return tables._replace(
+        **{name: grown(getattr(tables, name), _capacity_for(items)) for name in names}
+    )
+
+
+def grown(array: Array, length: int) -> Array:
+    """A longer copy, made as bytes so that the padding between fields is kept too."""
+    longer = np.zeros(length, array.dtype)
+    longer[: len(array)].view(np.uint8)[:] = array.view(np.uint8)
+    return longer
+
+
+def changed_pages(tables: Tables, items: int) -> Iterator[tuple[bytes, bytes]]:
+    """Each page that holds a dirty row, as (key, value). Clears the flags."""
+    for name, table in tables._asdict().items():
+        flags = table["dirty"][: LAYOUT[name][1] or items + 1]
+        dirty = np.flatnonzero(flags)
+        flags[dirty] = 0
+        pages, prefix = _pages(table), _prefix(name)
+        for number in dict.fromkeys((dirty // (len(table) // len(pages))).tolist()):
+            yield prefix + number.to_bytes(4), pages[number].tobytes()
+
+
+def _pages(table: Array) -> Array:
+    """The table as rows of bytes, each a power of two of its rows and about 4 KiB at most."""
+    rows = min(1 << max((4096 // table.itemsize).bit_length() - 1, 0), len(table) & -len(table))
+    return table.view(np.uint8).reshape(-1, rows * table.itemsize)
+
+
+def _prefix(name: str) -> bytes:
+    return b"t%b/" % name.encode()
+
+
+def _capacity_for(items: int) -> int:
+    return max(FIRST_CAPACITY, 1 << items.bit_length())

@@ -1,0 +1,126 @@
+"""The catalogue: each item's number, its latest entry, and an index for filters."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import UNSET, UnsetType
+
+from tidefeed.models.kernels import Array
+from tidefeed.state.store import Store
+from tidefeed.streams.events import Item
+
+_decode_item = msgspec.msgpack.Decoder(Item).decode
+
+
+class Catalogue:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.ids = [""]  # by number, from 1
+        self.numbers: dict[str, int] = {}
+        self.titles: dict[int, str] = {}
+        self._holders: dict[tuple[str, Hashable], set[int]] = defaultdict(set)
+        self._amounts: dict[str, dict[int, float]] = defaultdict(dict)
+        self._columns: dict[str, Array] = {}  # dense copies of the amounts that filters have used
+        for _, stored in store.scan(b"i"):
+            entry = _decode_item(stored)
+            self._index(self._add(str(entry.item_id)), entry)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def admit(self, item_ids: Sequence[str]) -> Array:
+        """The items' numbers, with the next free ones for those that are new."""
+        for item_id in item_ids:
+            if item_id not in self.numbers:
+                self._save(self._add(item_id), Item(item_id))
+        return np.fromiter(map(self.numbers.__getitem__, item_ids), np.int64, len(item_ids))
+
+    def known(self, item_ids: Iterable[str | int]) -> list[int]:
+        return [number for item_id in item_ids if (number := self.numbers.get(str(item_id)))]
+
+    def label(self, number: int) -> str:
+        return self.titles.get(number) or self.ids[number]
+
+    def update(self, number: int, change: Item) -> Item:
+        """Apply an item event, and return the whole entry. A cleared field is left unset."""
+        entry = _decode_item(self._store.get(_key(number)) or b"")
+        self._unindex(number, entry)
+        attributes = merged_attributes(entry.attributes or {}, change.attributes)
+        for field, value in msgspec.structs.asdict(change).items():
+            if value is not UNSET:
+                setattr(entry, field, UNSET if value is None else value)
+        entry.attributes = attributes or UNSET
+        self._index(number, entry)
+        self._save(number, entry)
+        return entry
+
+    def holders(self, field: str, value: Hashable) -> set[int]:
+        """The items whose `field` is `value`, or is a list with it."""
+        return self._holders.get((field, value), set())
+
+    def amounts(self, field: str) -> Array:
+        """A numeric field by item number, and NaN where an item has none."""
+        column = self._columns.get(field, np.empty(0))
+        if len(column) < len(self.ids):
+            column = np.full(len(self.ids) * 5 // 4, np.nan)
+            if amounts := self._amounts.get(field):
+                column[list(amounts)] = list(amounts.values())
+                self._columns[field] = column
+        return column[: len(self.ids)]
+
+    def _add(self, item_id: str) -> int:
+        self.numbers[item_id] = len(self.ids)
+        self.ids.append(item_id)
+        return self.numbers[item_id]
+
+    def _save(self, number: int, entry: Item) -> None:
+        self._store.put(_key(number), msgspec.msgpack.encode(entry))
+
+    def _index(self, number: int, entry: Item) -> None:
+        if entry.title:
+            self.titles[number] = entry.title
+        for field, value in _facts(entry):
+            if type(value) in (int, float):
+                self._amounts[field][number] = value
+                self._set_column(field, number, value)
+            self._holders[field, value].add(number)
+
+    def _unindex(self, number: int, entry: Item) -> None:
+        self.titles.pop(number, None)
+        for field, value in _facts(entry):
+            self._amounts[field].pop(number, None)
+            self._set_column(field, number, np.nan)
+            self._holders[field, value].discard(number)
+            if not self._holders[field, value]:
+                del self._holders[field, value]
+
+    def _set_column(self, field: str, number: int, value: float) -> None:
+        if number < len(self._columns.get(field, ())):
+            self._columns[field][number] = value
+
+
+def merged_attributes(
+    held: Mapping[str, Any], change: Mapping[str, Any] | UnsetType | None
+) -> dict[str, Any]:
+    """An omitted key keeps its value, and null clears it; null for the whole clears all."""
+    merged = {} if change is None else {**held, **(change or {})}
+    return {key: value for key, value in merged.items() if value is not None}
+
+
+def _facts(entry: Item) -> Iterator[tuple[str, Any]]:
+    """What a filter can test, as (field, value)."""
+    own = {
+        "category": entry.categories,
+        "producer_id": entry.producer_id,
+        "published_at": entry.published_at,
+    }
+    for field, value in (*own.items(), *(entry.attributes or {}).items()):
+        if value is not UNSET:
+            yield from ((field, one) for one in (value if isinstance(value, list) else [value]))
+
+
+def _key(number: int) -> bytes:
+    return b"i" + number.to_bytes(4)

@@ -1,0 +1,189 @@
+"""Applying the log to the state, one part after another."""
+
+from typing import assert_never
+
+import numpy as np
+from msgspec import UNSET
+
+from tidefeed.models import dedupe
+from tidefeed.models.kernels import Array
+from tidefeed.models.online import cohorts, learning, sessions, shelf, users
+from tidefeed.models.online.pool import CONTEXTS
+from tidefeed.state.catalogue import merged_attributes
+from tidefeed.state.memory import Memory
+from tidefeed.state.users import NOBODY
+from tidefeed.streams.actions import ACTIONS, action_of
+from tidefeed.streams.events import Forget, Item, Merge, User
+from tidefeed.streams.records import Activity, ContextPairs, Mark, Part, Served, Settings
+
+MOST_EVENT_TYPES = 256  # with a count of their own in the stats
+OTHER_EVENT_TYPES = "(other)"
+
+
+class Learner:
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._adopt(memory.notes.settings)
+
+    def learn(self, part: Part) -> tuple[int, int]:
+        """Returns how many of users' events the part added, and how many it repeated."""
+        match part:
+            case Activity():
+                return self._activity(part)
+            case Served():
+                self._served(part)
+            case Item():
+                self._item(part)
+            case User():
+                self._user(part)
+            case Merge():
+                self._merge(str(part.user_id), str(part.from_user_id))
+            case Forget():
+                self._forget(str(part.user_id))
+            case Settings():
+                self._adopt(part)
+            case Mark():
+                self._memory.notes.marks[part.source] = part.progress
+            case _:
+                assert_never(part)
+        return int(isinstance(part, Item | User | Merge | Forget)), 0
+
+    def _activity(self, activity: Activity) -> tuple[int, int]:
+        memory, rows = self._memory, activity.rows
+        fresh = np.empty(len(rows), np.bool_)
+        ring, index = memory.tables.event_ids, memory.event_id_index
+        repeats = dedupe.mark_fresh(ring, index, memory.tables.totals, rows, fresh)
+        if repeats:
+            # Dropped before ids are numbered, so that a repeat leaves no trace.
+            activity = activity.select(fresh)
+        events = memory.totals["interactions"] + memory.totals["impressions"]
+        self._count_event_types(activity)
+        self._learn_rows(activity, 0)
+        return int(memory.totals["interactions"] + memory.totals["impressions"] - events), repeats
+
+    def _learn_rows(self, activity: Activity, served_at: int) -> None:
+        memory, rows = self._memory, activity.rows
+        mapped = memory.notes.settings.learning.event_types
+        slots = memory.users.admit(activity.users)
+        memory.users.make_room(slots[rows["user"]])
+        batch = learning.Batch(
+            rows,
+            slots,
+            memory.admit_items(activity.items),
+            np.array([ACTIONS.index(action_of(one, mapped)) for one in activity.event_types], int),
+            context_cohorts(activity.contexts),
+            served_at,
+        )
+        learning.learn_batch(memory.tables, memory.work, memory.reach(), memory.users.crowd, batch)
+
+    def _count_event_types(self, activity: Activity) -> None:
+        counted, rows = self._memory.notes.event_types, activity.rows
+        codes = rows["event_type"][rows["position"] == 0]
+        counts = np.bincount(codes).tolist()
+        # By first use, since that decides which names get the last places.
+        for code in dict.fromkeys(codes.tolist()) if len(counts) > 1 else range(len(counts)):
+            name = activity.event_types[code]
+            if name not in counted and len(counted) >= MOST_EVENT_TYPES:
+                name = OTHER_EVENT_TYPES
+            counted[name] = counted.get(name, 0) + counts[code]
+
+    def _served(self, served: Served) -> None:
+        memory = self._memory
+        memory.totals["slates"] += 1
+        memory.totals["fallback_slates"] += served.fallback
+        if served.items:
+            self._learn_rows(served.as_activity(), cohorts.audience("placement", served.placement))
+        user_id = memory.users.id_of(memory.users.find(served.user_id)) or served.user_id
+        items = memory.catalogue.known(served.items)
+        memory.slates.record(user_id, served.slate_id, served.after, items)
+
+    def _item(self, change: Item) -> None:
+        memory = self._memory
+        number = int(memory.admit_items([str(change.item_id)])[0])
+        learning.stock(memory.tables.totals, memory.tables.shelf, number)
+        entry, row = memory.catalogue.update(number, change), memory.tables.shelf[number]
+        shelf.set_available(row, entry.available is not False, memory.totals["clock"])
+        row["published"] = entry.published_at or 0
+        row["expires"] = 0 if entry.expires_at is UNSET else max(entry.expires_at, 1e-3)
+        row["dirty"] = 1
+        memory.totals["restricted"] |= bool(row["withdrawn"] or row["published"] or row["expires"])
+        if (change.title, change.categories, change.embedding) != (UNSET, UNSET, UNSET):
+            categories = [str(name) for name in entry.categories or ()]
+            keys = [shelf.category_key(name) for name in categories] + [0] * shelf.CATEGORIES
+            vector = shelf.content_vector(entry.title or "", categories, entry.embedding or ())
+            row["categories"], row["has_content"] = keys[: shelf.CATEGORIES], vector.any()
+            memory.tables.content["vector"][number] = vector
+            memory.tables.content["dirty"][number] = 1
+            memory.totals["described"] |= row["has_content"]
+
+    def _enrolled(self, user_id: str) -> int:
+        slot = int(self._memory.users.admit([user_id])[0])
+        learning.enrol(self._memory.tables.totals, self._memory.users.crowd.users, slot)
+        return slot
+
+    def _user(self, change: User) -> None:
+        people, slot = self._memory.users, self._enrolled(str(change.user_id))
+        profile = people.profile(people.id_of(slot))
+        profile.attributes = merged_attributes(profile.attributes, change.attributes)
+        if change.group is not UNSET:
+            profile.group = None if change.group is None else str(change.group)
+            people.row(slot)["group"] = profile.group and cohorts.audience("", profile.group) or 0
+        people.save_profile(people.id_of(slot), profile)
+
+    def _merge(self, user_id: str, visitor_id: str) -> None:
+        people, slot = self._memory.users, self._enrolled(user_id)
+        user_id, visitor = people.id_of(slot), people.find(visitor_id)
+        if visitor == slot:
+            return
+        profile, owner_id = people.profile(user_id), people.id_of(visitor) or visitor_id
+        other, moved = people.profile(owner_id), [visitor_id]
+        if owner_id != visitor_id:
+            # A second login on a shared device takes the id, but not the first user's history.
+            other.aliases.remove(visitor_id)
+            people.save_profile(owner_id, other)
+        elif visitor != NOBODY:
+            users.absorb(people.crowd.users, slot, visitor)
+            people.set_ties(slot, users.joined_ties(people.ties(slot), people.ties(visitor)))
+            moved += other.aliases
+            profile.serials += [int(people.row(visitor)["serial"]), *other.serials]
+            profile.attributes = other.attributes | profile.attributes
+            profile.group = profile.group or other.group
+            people.save_profile(visitor_id, None)
+            self._memory.totals["users"] -= 1
+        self._memory.slates.move(visitor_id, user_id)
+        for alias in moved:
+            people.redirect(alias, user_id)
+        profile.aliases += moved
+        people.save_profile(user_id, profile)
+
+    def _forget(self, user_id: str) -> None:
+        memory, people = self._memory, self._memory.users
+        if (slot := people.find(user_id)) != NOBODY:
+            user_id = people.id_of(slot)
+            profile = people.profile(user_id)
+            sessions.forget(memory.tables.baskets, [people.row(slot)["serial"], *profile.serials])
+            for name in (*profile.aliases, user_id):
+                people.redirect(name, None)
+            people.save_profile(user_id, None)
+            memory.totals["users"] -= 1
+        memory.slates.move(user_id, None)
+
+    def _adopt(self, settings: Settings) -> None:
+        self._memory.notes.settings = settings
+        rules, learning = self._memory.work[0]["rules"], settings.learning
+        rules["weights"] = [getattr(settings.weights, action) for action in ACTIONS]
+        rules["idle_seconds"] = learning.session_minutes * 60
+        rules["attribution_seconds"] = learning.attribution_minutes * 60
+        rules["lowest_rating"] = learning.lowest_rating
+        rules["highest_rating"] = learning.highest_rating
+        rules["daily_events"] = learning.daily_events_per_user
+        rules["rating_action"] = ACTIONS.index("rating")
+        rules["bandit_per_group"] = learning.bandit_per_group
+
+
+def context_cohorts(contexts: list[ContextPairs]) -> Array:
+    table = np.zeros((len(contexts), CONTEXTS), np.int32)
+    for row, pairs in enumerate(contexts):
+        for column, (field, value) in enumerate(pairs):
+            table[row, column] = cohorts.audience(field, value)
+    return table

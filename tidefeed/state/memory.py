@@ -1,0 +1,65 @@
+"""Everything that has been learned, in one place, and the order in which it is saved."""
+
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from tidefeed.models import dedupe
+from tidefeed.models.kernels import Array, Row
+from tidefeed.models.online.pool import Reach
+from tidefeed.models.online.tables import SCRATCH
+from tidefeed.state import arrays
+from tidefeed.state.catalogue import Catalogue
+from tidefeed.state.slates import Slates
+from tidefeed.state.store import Store
+from tidefeed.state.users import Users
+from tidefeed.streams.records import Settings
+
+UNFILTERED = np.zeros(0, np.bool_)
+_NOTES = b"mnotes"
+
+
+class Notes(msgspec.Struct):
+    """The state that is too small and too varied for an array."""
+
+    settings: Settings
+    event_types: dict[str, int] = {}
+    marks: dict[str, list[int]] = {}
+
+
+class Memory:
+    def __init__(self, folder: Path, first_settings: Settings, read_only: bool) -> None:
+        self.store = Store(folder, read_only)
+        stored = self.store.get(_NOTES)
+        self.notes = msgspec.msgpack.decode(stored, type=Notes) if stored else Notes(first_settings)
+        self.catalogue = Catalogue(self.store)
+        self.users = Users(self.store)
+        self.slates = Slates(self.store)
+        self.tables = arrays.load_tables(self.store, len(self.catalogue))
+        self.totals: Row = self.tables.totals[0]
+        self.event_id_index = dedupe.empty_index()
+        if self.totals["event_ids"]:
+            dedupe.rebuild_index(self.tables.event_ids, self.event_id_index)
+        self.work = np.zeros(1, SCRATCH)
+        self._marks = np.zeros(len(self.tables.shelf), np.int64)
+        from tidefeed.state.tune import TUNE
+
+        self.work[0]["pool"]["tune"][: len(TUNE)] = TUNE
+
+    def admit_items(self, item_ids: list[str]) -> Array:
+        numbers = self.catalogue.admit(item_ids)
+        self.tables = arrays.with_room(self.tables, len(self.catalogue))
+        if len(self._marks) < len(self.tables.shelf):
+            self._marks = np.zeros(len(self.tables.shelf), np.int64)
+        return numbers
+
+    def reach(self, allowed: Array = UNFILTERED) -> Reach:
+        return Reach(self._marks, allowed, self.tables.shelf)
+
+    def checkpoint(self, position: int) -> None:
+        self.totals["dirty"] = 1
+        self.store.put(_NOTES, msgspec.msgpack.encode(self.notes, order="deterministic"))
+        pages = arrays.changed_pages(self.tables, len(self.catalogue))
+        self.store.commit(position, chain(pages, self.users.changed_rows()))
