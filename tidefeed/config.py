@@ -76,8 +76,10 @@ class Storage(Section, frozen=True):
 
 
 class Server(Section, frozen=True):
-    host: str = "127.0.0.1"
+    host: Annotated[str, Meta(min_length=1)] = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8080
+    names: tuple[str, ...] = ()
+    pending_megabytes: Annotated[int, Meta(ge=17, le=10**6)] = 64
 
 
 class Config(Section, frozen=True):

@@ -17,6 +17,7 @@ from tidefeed.models import stages
 from tidefeed.models.kernels import Array
 from tidefeed.models.online.users import FACTORS, SEEN
 from tidefeed.serving.messages import (
+    AnyRequest,
     IngestResult,
     RecommendRequest,
     SimilarRequest,
@@ -29,7 +30,6 @@ from tidefeed.state.memory import Memory
 from tidefeed.streams.events import Event, Interaction, Item, Merge
 from tidefeed.streams.records import ROW, Activity, Record, Served, Settings, pack
 
-AnyRequest = RecommendRequest | SimilarRequest | TopRequest
 _PART_COST = 20  # a part takes about as long to learn again as this many rows
 
 

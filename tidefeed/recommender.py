@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from tidefeed.config import ConfigSource, load_config
-from tidefeed.engine import AnyRequest, Engine
+from tidefeed.engine import Engine
 from tidefeed.errors import InputError, StorageError
 from tidefeed.serving.messages import (
+    AnyRequest,
     Indicator,
     IngestResult,
     RecommendRequest,

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from tidefeed.cli import query
+from tidefeed.cli import query, serve
 from tidefeed.errors import TidefeedError
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
 )
 app.command()(query.recommend)
 app.command()(query.stats)
+app.command()(serve.serve)
 
 
 def main() -> None:

@@ -47,6 +47,9 @@ class TopRequest(ListRequest, kw_only=True):
     by: Indicator = "trending"
 
 
+AnyRequest = RecommendRequest | SimilarRequest | TopRequest
+
+
 class SlateItem(Struct, frozen=True):
     item_id: str
     score: float

@@ -1,0 +1,138 @@
+"""Real `tidefeed` processes and real brokers, for tests and benchmarks."""
+
+import http.client
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+TIDEFEED = [sys.executable, "-m", "tidefeed"]
+PATIENCE = 300  # seconds; a first start compiles the kernels
+
+
+def wait_for(condition, what="a condition", seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return result
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def environment(settings):
+    variables = {f"TIDEFEED_{key.upper()}": str(value) for key, value in settings.items()}
+    return os.environ | {"PYTHONPATH": str(ROOT), "COLUMNS": "200"} | variables
+
+
+def tidefeed(*arguments, **settings):
+    """Run a command to its end. `settings` are named as in `server_port`."""
+    return subprocess.run(
+        [*TIDEFEED, *map(str, arguments)],
+        env=environment(settings),
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+
+
+class Process:
+    """A child whose output goes to a file, and which does not outlive its `with` block."""
+
+    def __init__(self, command, log, **options):
+        self.log = Path(log)
+        with self.log.open("w") as output:
+            command = list(map(str, command))
+            self.child = subprocess.Popen(command, stdout=output, stderr=output, **options)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, *_):
+        self.stop(signal.SIGKILL)
+        if kind:
+            print(self.log, self.output[-5000:], sep="\n")
+
+    @property
+    def output(self):
+        return self.log.read_text()
+
+    def wait_for(self, condition, what="a condition"):
+        def check():
+            assert self.child.poll() is None, f"the process has ended:\n{self.output}"
+            return condition()
+
+        return wait_for(check, what)
+
+    def stop(self, how=signal.SIGTERM):
+        self.child.send_signal(how)
+        return self.child.wait(PATIENCE)
+
+
+class Server(Process):
+    """`tidefeed serve`, run in the folder above `data`."""
+
+    def __init__(self, data, *flags, port=0, **settings):
+        self.data, self.port = Path(data), port
+        command = [*TIDEFEED, "serve", "--data", data, "--port", port, *flags]
+        log = self.data.with_suffix(".log")
+        super().__init__(command, log, env=environment(settings), cwd=self.data.parent)
+
+    def ready(self):
+        url = self.wait_for(lambda: re.search(r"Serving on \S+:(\d+)", self.output), "the URL")
+        self.port = int(url[1])
+        return self
+
+    def connect(self):
+        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+
+    def call(self, path, body=None, headers=None):
+        """GET, or POST if there is a body. Returns the status and the JSON."""
+        if isinstance(body, dict | list):
+            body = json.dumps(body)
+        connection = self.connect()
+        try:
+            connection.request("GET" if body is None else "POST", path, body, headers or {})
+            response = connection.getresponse()
+            return response.status, json.load(response)
+        finally:
+            connection.close()
+
+    def ok(self, path, body=None):
+        status, content = self.call(path, body)
+        assert status == 200, content
+        return content
+
+    def stats(self):
+        return self.ok("/v1/stats")
+
+    def items(self, user, **arguments):
+        return item_ids(self.ok("/v1/recommend", {"user_id": user, **arguments}))
+
+
+def item_ids(slate):
+    return [item["item_id"] for item in slate["items"]]
+
+
+def click(user, item, **fields):
+    return {"user_id": user, "item_id": item, "event_type": "click", **fields}
+
+
+def two_tastes():
+    """Forty users who each click all five teas or all five saws."""
+    return [
+        click(f"{taste}-fan-{fan}", f"{taste}-{(fan + step) % 5}")
+        for fan in range(20)
+        for taste in ("tea", "saw")
+        for step in range(5)
+    ]

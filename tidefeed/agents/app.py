@@ -1,0 +1,78 @@
+"""The Faust app, and the life of a serving process from its first request to its last."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
+from functools import cached_property
+from typing import Any
+
+import faust
+import mode
+import uvloop
+from faust.app import base
+from mode.utils.queues import FlowControlEvent, ThrowableQueue
+
+
+class App(faust.App):
+    """A Faust app with no broker, no web server of its own and no files."""
+
+    logger = logging.getLogger("faust")  # its notices are not Tidefeed's
+
+    class BootStrategy(base.BootStrategy):
+        enable_kafka = False
+        enable_web = False
+
+    def __init__(self, name: str, **settings: Any) -> None:
+        # A restarted agent would go on after the batch that it failed on.
+        super().__init__(name, agent_supervisor=mode.CrashingSupervisor, **settings)
+
+    def _create_directories(self) -> None:
+        """They are for Faust's tables, and would land in the working directory."""
+
+
+class Inbox(faust.Channel[Any]):
+    """An in-memory channel that a rebalance neither pauses nor empties."""
+
+    @cached_property
+    def queue(self) -> ThrowableQueue[Any]:
+        return ThrowableQueue(flow_control=FlowControlEvent(initially_suspended=False))
+
+    async def hand_over(self, value: Any) -> None:
+        """As `send`, without the cost of wrapping the value in a message and an event."""
+        await self.put(value)
+
+
+@asynccontextmanager
+async def running(app: App) -> AsyncIterator[None]:
+    try:
+        await app.start()
+        yield
+    finally:
+        await app.stop()
+
+
+async def until_crash(app: App) -> None:
+    """Raise what stops the app. A server must not outlive its agents."""
+    await app.wait_until_stopped()
+    raise app.crash_reason or RuntimeError("the agents have stopped")
+
+
+def run_until_signal(main: Coroutine[Any, Any, None]) -> None:
+    """Run `main`, and cancel it on SIGINT or SIGTERM."""
+
+    async def supervise() -> None:
+        task = asyncio.create_task(main)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            # A second signal must not cut short the clean-up that the first one began.
+            task.get_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        await asyncio.wait([task])
+        if not task.cancelled():
+            task.result()
+
+    uvloop.run(supervise())
+
+
+def announce(url: str) -> None:
+    print(f"Serving on {url} (Ctrl-C stops it)", flush=True)
