@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from tidefeed.cli import query, serve
+from tidefeed.cli import import_, query, serve
 from tidefeed.errors import TidefeedError
 
 app = typer.Typer(
@@ -13,6 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command("import")(import_.import_)
 app.command()(query.recommend)
 app.command()(query.stats)
 app.command()(serve.serve)

@@ -3,14 +3,14 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import msgspec
 from msgspec.structs import replace
 
-from tidefeed.streams.files.batches import read_parts
+from tidefeed.streams.files.batches import Batch, used_columns
 from tidefeed.streams.files.options import FileOptions
-from tidefeed.streams.files.problems import Problems
+from tidefeed.streams.files.problems import Problems, display_name
 from tidefeed.streams.files.staging import SCHEMA, Stager
 from tidefeed.streams.files.workspace import Source, Workspace
 from tidefeed.streams.records import Activity, Mark, Record
@@ -28,10 +28,13 @@ class Pass(msgspec.Struct, frozen=True):
     latest: int  # rows after this time were rejected as being ahead of the clock
 
 
-class Layout(NamedTuple):
-    path: Path
-    columns: list[str]
-    found: dict[str, str]  # field to column
+class Layout(msgspec.Struct):
+    """How a file was understood."""
+
+    file: str
+    fields: dict[str, str]  # field to column
+    unused: list[str]
+    untimed: int  # good interactions and impressions that state no time
 
 
 class EventFiles:
@@ -44,7 +47,6 @@ class EventFiles:
         self.total = 0  # rows that will be handed out
         self.before_since = 0
         self.already_imported = 0
-        self.untimed = 0  # good rows that state no time
         self.problems = Problems()
         self.layouts: list[Layout] = []
         self._options = options or FileOptions()
@@ -55,7 +57,7 @@ class EventFiles:
             self._workspace.run(f"CREATE TABLE events {SCHEMA}")
             for path in paths:
                 self._add(Path(path))
-            self.total, self.untimed = self._row("SELECT count(*), count_if(NOT timed) FROM events")
+            (self.total,) = self._row("SELECT count(*) FROM events")
             self.before_since = self._remove(f"NOT ({_after_since(self._options)})")
         except BaseException:
             self.close()
@@ -79,12 +81,11 @@ class EventFiles:
         """Log records that end with their marks, each with the number of rows that it holds."""
         with self._workspace.reading("the files"):
             self._sort()
+            used = used_columns(self._workspace)
             for start in range(0, self.total, size):
-                stretch = f"FROM events WHERE rowid >= {start} AND rowid < {start + size}"
-                arrived = time.time()
-                parts = read_parts(self._workspace, stretch, arrived)
-                marks = self._marks(stretch)
-                yield Record(arrived, [*parts, *marks]), min(size, self.total - start)
+                batch, arrived = Batch(self._workspace, used, start, size), time.time()
+                marks = (Mark(self._mark_names[file], at) for file, at in batch.last_rows().items())
+                yield Record(arrived, [*batch.parts(arrived), *marks]), len(batch)
 
     def skip_imported(self, marks: Mapping[str, Sequence[int]]) -> None:
         """Leave out the rows that earlier imports, under any options, have marked."""
@@ -93,7 +94,7 @@ class EventFiles:
             for name, (place, row) in ((n, marks[n]) for n in marks if n.startswith(prefix)):
                 earlier = msgspec.json.decode(name.removeprefix(prefix), type=Pass)
                 reached = f"""{_after_since(earlier.options)}
-                    AND (NOT timed OR place <= {earlier.latest})
+                    AND (timed IS NOT true OR place <= {earlier.latest})
                     AND (place < {place} OR place = {place} AND row <= {row})"""
                 self.already_imported += self._remove_reached(file, earlier.options, reached)
 
@@ -115,11 +116,15 @@ class EventFiles:
             return
         file = len(self._sources)
         staged = Stager(self._workspace, source, file, self._options).run()
-        (latest,) = self._row(f"SELECT max(place) FROM events WHERE file = {file} AND timed")
+        latest, untimed = self._row(
+            f"""SELECT max(place) FILTER (timed), count_if(timed = false)
+            FROM events WHERE file = {file}"""
+        )
         this_pass = msgspec.json.encode(Pass(self._options, latest), order="deterministic")
         self._sources.append(source)
         self._mark_names.append(_mark_prefix(source) + this_pass.decode())
-        self.layouts.append(Layout(path, staged.columns, staged.found))
+        unused = [name for name in staged.columns if name and name not in staged.found.values()]
+        self.layouts.append(Layout(display_name(path), staged.found, unused, untimed))
         self.problems.extend(staged.problems)
 
     def _row(self, query: str) -> list[int]:
@@ -143,13 +148,6 @@ class EventFiles:
                 "CREATE OR REPLACE TABLE events AS FROM events ORDER BY place, file, row"
             )
 
-    def _marks(self, stretch: str) -> list[Mark]:
-        last = f"SELECT file, arg_max(place, rowid), arg_max(row, rowid) {stretch} GROUP BY file"
-        return [
-            Mark(self._mark_names[file], [place, row])
-            for file, place, row in sorted(self._workspace.run(last).fetchall())
-        ]
-
 
 def _mark_prefix(source: Source) -> str:
     return f"file:{source.digest}:"
@@ -158,4 +156,4 @@ def _mark_prefix(source: Source) -> str:
 def _after_since(options: FileOptions) -> str:
     if options.since is None:
         return "true"
-    return f"(NOT timed OR place >= {round(options.since * 1e3)})"
+    return f"(timed IS NOT true OR place >= {round(options.since * 1e3)})"

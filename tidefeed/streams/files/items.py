@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -14,12 +14,13 @@ from tidefeed.streams.files import rows
 from tidefeed.streams.files.fields import ITEM_FIELDS, recognise, untyped_name
 from tidefeed.streams.files.options import CATALOGUE_ITEM_ID, FileOptions
 from tidefeed.streams.files.problems import Problems
-from tidefeed.streams.files.spellings import MISSING, TimeReader, read_number
+from tidefeed.streams.files.spellings import MISSING, TimeReader, is_number, read_number
 from tidefeed.streams.files.tables import Table, open_table
 from tidefeed.streams.files.workspace import Source, Workspace
 
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 _AVAILABLE = _TRUTHS | {"1": True, "0": False}
+_CURRENCIES = "$€£¥₹ \u00a0"
 _TIMES = ("published_at", "expires_at")
 # A code such as 00501, or more digits than a float holds, would not survive as a number.
 _CODE = re.compile(r"0\d+|\d{16,}")
@@ -80,33 +81,45 @@ def _read_json(source: Source, options: FileOptions) -> ItemFile:
 
 def _read_table(workspace: Workspace, table: Table, options: FileOptions) -> ItemFile:
     found = _require_fields(table.source, table.columns, options)
-    names = [name for name in dict.fromkeys(table.columns) if name]
-    # `NA` may be a real title or region, so only fields of other types take it for a gap.
-    worded = (set(names) - set(found.values())) | {found.get("title")}
-    texts = (table.text(name, ("",) if name in worded else MISSING) for name in names)
-    cells = workspace.run(f"SELECT row, flaw, {', '.join(texts)} FROM ({table.query})").fetchall()
-    columns = {name: [row[2 + i] for row in cells if row[2 + i]] for i, name in enumerate(names)}
-    readers = {
-        name: _attribute_reader(table, name, columns[name], options)
-        for name in names
-        if name not in found.values()
-    }
-    times = TimeReader(
-        options, lambda: (t for f in _TIMES if f in found for t in columns[found[f]])
-    )
+    extras = [name for name in table.columns if name and name not in found.values()]
+    cells = _cells(workspace, table, found, extras)
+
+    def column(name: str | None) -> list[str]:
+        return [row[name] for _, _, row in cells if name in row]
+
+    readers = {name: _attribute_reader(table, name, column(name), options) for name in extras}
+    times = TimeReader(options, lambda: [text for f in _TIMES for text in column(found.get(f))])
     result = ItemFile([], Problems())
-    for number, flaw, *values in cells:
+    for number, flaw, row in cells:
         with rows.judging(table.source, number, result.problems, table.line_of):
-            if flaw:
-                raise rows.RowError(flaw)
-            row = {name: value for name, value in zip(names, values, strict=True) if value}
-            fields = {
-                field: _field(field, row[name]) for field, name in found.items() if name in row
-            }
-            extra = {_attribute_name(n): read(row[n]) for n, read in readers.items() if n in row}
-            result.items.append(_item(fields, _without_gaps(extra), times))
+            fields = {field: _field(field, row[n]) for field, n in found.items() if n in row}
+            if flaw or (number == cells[-1][0] and _is_totals_row(fields)):
+                raise rows.RowError(flaw or "this is a row of totals")
+            typed = ((_attribute_name(n), read(row[n])) for n, read in readers.items() if n in row)
+            extra = {name: value for name, value in typed if value is not None}
+            result.items.append(_item(fields, extra, times))
     table.locate(result.problems)
     return result
+
+
+def _cells(
+    workspace: Workspace, table: Table, found: Mapping[str, str], extras: Sequence[str]
+) -> list[tuple[int, str | None, dict[str, str]]]:
+    """Each row's number, its flaw, and its cells that have a value."""
+    names = [*found.values(), *extras]
+    # `NA` may be a real title or region.
+    worded = {*extras, found.get("title")}
+    texts = ", ".join(table.text(name, ("",) if name in worded else MISSING) for name in names)
+    return [
+        (number, flaw, {name: cell for name, cell in zip(names, cells, strict=True) if cell})
+        for number, flaw, *cells in workspace.rows(
+            f"SELECT row, flaw, {texts} FROM ({table.query})"
+        )
+    ]
+
+
+def _is_totals_row(fields: Mapping[str, object]) -> bool:
+    return len(fields) == 1 and str(fields.get("item_id")).lower() in ("total", "grand total")
 
 
 def _item(fields: dict[str, Any], extra: Mapping[str, object], times: TimeReader) -> Item:
@@ -129,41 +142,34 @@ def _field(field: str, text: str) -> object:
     return text
 
 
+@cache
 def _attribute_name(column: str) -> str:
     return "_".join(untyped_name(column).lower().split())
-
-
-def _without_gaps(attributes: Mapping[str, object]) -> dict[str, object]:
-    return {name: value for name, value in attributes.items() if value is not None}
 
 
 def _attribute_reader(
     table: Table, column: str, texts: Sequence[str], options: FileOptions
 ) -> Callable[[str], object]:
     """One type for a column: Parquet's own, or the one that most of its cells have."""
-    kind = table.type_of(column)
     if not table.delimiter:
-        if re.match(r"U?[A-Z]*INT$|INTEGER|UINTEGER|FLOAT|DOUBLE|DECIMAL", kind):
-            return json.loads if table.is_nested(column) else _native_number
-        return json.loads if kind == "BOOLEAN" or kind.endswith("]") else str
+        kind = table.type_of(column)
+        if kind == "BOOLEAN" or kind.endswith("]"):
+            return json.loads
+        return _native_number if re.search(r"INT(EGER)?$|^(FLOAT|DOUBLE|DECIMAL)", kind) else str
     given = [text for text in texts if text not in MISSING]
     if given and all(text.lower() in _TRUTHS for text in given):
         return lambda text: _TRUTHS.get(text.lower())
-    numbers = sum(read_number(text, ".") is not None or _has_comma_number(text) for text in given)
+    numbers = sum(is_number(text.strip(_CURRENCIES)) for text in given)
     if 2 * numbers < len(given) or any(map(_CODE.fullmatch, given)):
         return str
-
-    def number(text: str) -> object:
-        value = read_number(text, options.decimal)
-        if value is None:
-            return None if text in MISSING else text
-        return int(text) if text.isdecimal() else value
-
-    return number
+    return partial(_written_number, decimal=options.decimal)
 
 
-def _has_comma_number(text: str) -> bool:
-    return read_number(text, ",") is not None
+def _written_number(text: str, decimal: str | None) -> object:
+    value = read_number(text.strip(_CURRENCIES), decimal)
+    if value is None:
+        return None if text in MISSING else text
+    return int(text) if text.isdecimal() else value
 
 
 def _native_number(text: str) -> float:

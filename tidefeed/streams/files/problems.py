@@ -1,10 +1,16 @@
 """Bad rows: all are counted, and the first few are kept to be shown."""
 
+import os
 from pathlib import Path
 
 from msgspec import Struct
 
 SHOWN = 10
+
+
+def display_name(path: Path) -> str:
+    """A name that is not valid text must still fit in JSON."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 class Problem(Struct):
@@ -23,7 +29,7 @@ class Problems(Struct):
     def add(self, path: Path, line: int, cause: str) -> None:
         self.count += 1
         if len(self.first) < SHOWN:
-            self.first.append(Problem(str(path), line, cause))
+            self.first.append(Problem(display_name(path), line, cause))
 
     def extend(self, more: "Problems") -> None:
         self.count += more.count

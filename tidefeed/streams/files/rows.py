@@ -74,11 +74,7 @@ def interaction(
 
 def json_lines(source: Source) -> Iterator[tuple[int, bytes]]:
     with source.copy.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            if number == 1 and (line.strip() in (b"[", b"{") or line.startswith(b"[{")):
-                raise InputError(f"{source.path} is one JSON document: write one object a line")
-            if not line.isspace():
-                yield number, line
+        yield from ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
 
 
 def json_object(text: bytes | str) -> dict[str, Any]:

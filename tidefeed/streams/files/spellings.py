@@ -37,6 +37,10 @@ class AmbiguousError(InputError):
     """A spelling has two readings. It stops the file, since other rows may be misread too."""
 
 
+def is_number(text: str) -> bool:
+    return any(pattern.fullmatch(text) for pattern in _NUMBERS.values())
+
+
 def read_number(text: str, decimal: str | None) -> float | None:
     """Read `12.5`, `12,5`, `1,234.5` or `1 234,5`. None if the text is no number."""
     marks = [mark for mark in decimal or ".," if _NUMBERS[mark].fullmatch(text)]

@@ -21,7 +21,8 @@ from tidefeed.streams.files.spellings import TimeReader
 from tidefeed.streams.files.tables import Table, open_table
 from tidefeed.streams.files.workspace import Source, Workspace, literal
 
-# `place` orders the rows. It is the time in ms if the row is `timed`.
+# `place` orders the rows. It is the time in ms if the row is `timed`, which is NULL for the kinds
+# of event that never have a time.
 SCHEMA = """(file INTEGER, row BIGINT, place BIGINT, timed BOOLEAN, document VARCHAR,
     user_id VARCHAR, item_id VARCHAR, event_type VARCHAR, value DOUBLE,
     event_id VARCHAR, session_id VARCHAR, slate_id VARCHAR)"""
@@ -96,12 +97,13 @@ class Stager:
                     event = to_event(raw)
                     place, timed = _place(event, latest)
                     latest = max(latest, place)
-                    out.write(b"%d\t%d\t%d\t%b\n" % (row, place, timed, _encode(event)))
+                    out.write(b"%d\t%d\t%b\t%b\n" % (row, place, _encode(timed), _encode(event)))
         if path.stat().st_size:
             self._workspace.run(
                 f"""INSERT INTO events BY NAME SELECT {self._file} AS file, * FROM read_csv(
                     {literal(path)}, auto_detect = false, delim = '\t', quote = '', escape = '',
-                    hive_partitioning = false, columns = {{'row': 'BIGINT',
+                    nullstr = 'null', hive_partitioning = false,
+                    columns = {{'row': 'BIGINT',
                     place: 'BIGINT', timed: 'BOOLEAN', document: 'VARCHAR'}})"""
             )
         path.unlink()
@@ -118,10 +120,10 @@ class Stager:
                 )
 
 
-def _place(event: Event, latest: int) -> tuple[int, bool]:
+def _place(event: Event, latest: int) -> tuple[int, bool | None]:
     """An event of a kind that has no time, such as `forget`, follows every line above it."""
     if not isinstance(event, Interaction | Impression):
-        return latest, False
+        return latest, None
     return (UNTIMED, False) if event.timestamp is None else (round(event.timestamp * 1e3), True)
 
 

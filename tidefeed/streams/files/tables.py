@@ -101,7 +101,7 @@ def open_table(
         row, columns = row - 1, [str(number + 1) for number in range(len(columns))]
     if not columns:
         raise InputError(f"{source.path} has no columns in its first {_HEADER_WITHIN} rows")
-    if source.has_quotes:
+    if _has_unpaired_quotes(source):
         source = _without_open_quotes(workspace, source, delimiter)
     query = _delimited_query(source, delimiter, len(columns), row)
     return Table(source, columns, ["VARCHAR"] * len(columns), query, delimiter)
@@ -145,7 +145,7 @@ def _read_csv(source: Source, delimiter: str, width: int) -> str:
 
 def _delimited_query(source: Source, delimiter: str, width: int, header_row: int) -> str:
     raw = [f"raw{index}" for index in range(width + _SPARE_CELLS)]
-    cells = ", ".join(f"trim(raw{index}, ' ') AS c{index}" for index in range(width))
+    cells = ", ".join(f"{_trimmed(raw[index])} AS c{index}" for index in range(width))
     return f"""
         SELECT ordinality AS row, {cells}, CASE
             WHEN raw0 = {literal(_OPEN_QUOTE)} THEN 'a quote is opened and never closed'
@@ -158,11 +158,23 @@ def _delimited_query(source: Source, delimiter: str, width: int, header_row: int
             AND CASE WHEN raw0 >= '!' THEN true ELSE trim(concat({", ".join(raw)})) != '' END"""
 
 
+def _trimmed(cell: str) -> str:
+    """Looking first takes a third of the time of `trim` on every cell."""
+    return f"CASE WHEN {cell} LIKE ' %' OR {cell} LIKE '% ' THEN trim({cell}, ' ') ELSE {cell} END"
+
+
+def _has_unpaired_quotes(source: Source) -> bool:
+    """Whether some line has an odd number of quotes, as a cell of several lines also gives."""
+    others = bytes(set(range(256)) - set(b'"\n'))
+    with source.copy.open("rb") as file:
+        while lines := file.read(1 << 20) + file.readline():
+            if b'"' in lines and b'"' in lines.translate(None, others).replace(b'""', b""):
+                return True
+    return False
+
+
 def _without_open_quotes(workspace: Workspace, source: Source, delimiter: str) -> Source:
     """Keep a stray quote from taking the good rows after it into one cell."""
-    with source.copy.open("rb") as lines:
-        if not any(line.count(b'"') % 2 for line in lines):
-            return source
     mended = workspace.new_file()
     with source.copy.open(encoding="utf-8") as file, mended.open("w", encoding="utf-8") as out:
         for record, _ in _records(file, delimiter):

@@ -3,12 +3,13 @@
 import codecs
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 from xxhash import xxh3_128
 
@@ -16,14 +17,15 @@ from tidefeed.errors import InputError, StorageError
 
 MEMORY_LIMIT = "512MB"
 _CHUNK_BYTES = 1 << 20
+_SESSION = "SET TimeZone = 'UTC'; SET enable_progress_bar = false"
+Format = Literal["delimited", "json", "parquet"]
 
 
 class Source(NamedTuple):
     path: Path  # as the user gave it
     copy: Path  # not compressed; text is UTF-8 with \n
     digest: str
-    format: Literal["delimited", "json", "parquet"]
-    has_quotes: bool
+    format: Format
 
 
 def literal(text: object) -> str:
@@ -42,10 +44,10 @@ class Workspace:
                 "autoload_known_extensions": False,
                 "memory_limit": MEMORY_LIMIT,
                 "temp_directory": str(self.new_file()),
-                "threads": 1,
+                "threads": 1,  # more of them cost twice the CPU, which learning needs
             }
         )
-        self.run("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        self.run(_SESSION)
 
     def close(self) -> None:
         self._database.close()
@@ -61,7 +63,7 @@ class Workspace:
     def rows(self, query: str) -> Iterator[tuple[Any, ...]]:
         """Stream a result. Other queries may run meanwhile."""
         with self._database.cursor() as cursor:
-            cursor.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            cursor.execute(_SESSION)
             cursor.execute(query)
             while chunk := cursor.fetchmany(4096):
                 yield from chunk
@@ -86,31 +88,39 @@ class Workspace:
 
         DuckDB then never sees the user's file name, in which it would expand `*` and `[`.
         """
-        copy, digest, has_quotes = self.new_file(), xxh3_128(), False
+        copy, digest = self.new_file(), xxh3_128()
         with path.open("rb") as raw, copy.open("wb") as out:
-            stream = cast(BinaryIO, gzip.open(raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw  # noqa: SIM115
-
-            def chunks() -> Iterator[bytes]:
-                while chunk := stream.read(_CHUNK_BYTES):
-                    digest.update(chunk)
-                    yield chunk
-
-            if cast(io.BufferedReader, stream).peek(4)[:4] == b"PAR1":
-                out.writelines(chunks())
-                return Source(path, copy, digest.hexdigest(), "parquet", False)
-            start = ""
-            for text in _decode(chunks(), encoding, path):
-                out.write(text.encode())
-                start = start or text.lstrip()[:1]
-                has_quotes = has_quotes or '"' in text
-        if not start:
-            raise InputError(f"{path} is empty")
-        is_json = start == "{" or {".json", ".jsonl", ".ndjson"} & {
-            *Path(path.name.lower()).suffixes
-        }
+            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+            is_parquet = stream.peek(4).startswith(b"PAR1")
+            chunks = _hashed(stream, digest)
+            out.writelines(
+                chunks if is_parquet else map(str.encode, _decode(chunks, encoding, path))
+            )
         return Source(
-            path, copy, digest.hexdigest(), "json" if is_json else "delimited", has_quotes
+            path, copy, digest.hexdigest(), "parquet" if is_parquet else _format(path, copy)
         )
+
+
+def _hashed(stream: io.BufferedIOBase, digest: xxh3_128) -> Iterator[bytes]:
+    while chunk := stream.read(_CHUNK_BYTES):
+        digest.update(chunk)
+        yield chunk
+
+
+def _format(path: Path, copy: Path) -> Format:
+    with copy.open("rb") as file:
+        start = file.read(_CHUNK_BYTES).lstrip()
+    if not start:
+        raise InputError(f"{path} is empty")
+    if b"\0" in start[:16]:
+        raise InputError(
+            f"{path} is not CSV, TSV, JSON Lines or Parquet. Save a workbook as CSV, unpack an"
+            " archive, or name the encoding, as in --encoding utf-16-le"
+        )
+    if re.match(rb"\[\s*\{|\{ *\n", start):
+        raise InputError(f"{path} is one JSON document: write one object a line")
+    is_named_json = path.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson"))
+    return "json" if start.startswith(b"{") or is_named_json else "delimited"
 
 
 def _decode(chunks: Iterator[bytes], encoding: str, path: Path) -> Iterator[str]:
