@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from tidefeed.cli import import_, query, serve
+from tidefeed.cli import demo, import_, query, replay, serve
 from tidefeed.errors import TidefeedError
 
 app = typer.Typer(
@@ -13,10 +13,12 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command()(demo.demo)
 app.command("import")(import_.import_)
 app.command()(query.recommend)
 app.command()(query.stats)
 app.command()(serve.serve)
+app.command()(replay.replay)
 
 
 def main() -> None:

@@ -39,7 +39,7 @@ SHELVES = (
     Shelf("Hobbies", "Games", 25, "Chess Set, Jigsaw, Card Game, Dominoes, Dice Set"),
 )
 BRANDS = ("Alder", "Brio", "Corva", "Dunlin", "Elmet", "Fenn", "Gale", "Holm", "Isla", "Juno")
-EDITIONS = ("", " Classic", " Lite", " Mini", " Plus", " Pro")
+EDITIONS = ("", " Max", " Lite", " Mini", " Plus", " Pro")
 
 TRENDS_PER_HOUR = 0.3
 TREND_HEAT = 12.0

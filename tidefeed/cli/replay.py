@@ -1,0 +1,87 @@
+"""The command that measures the engine on a log."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tidefeed.cli import file_options as reading
+from tidefeed.cli.common import ConfigOption, JsonOption, print_json, print_table, results
+from tidefeed.config import load_config
+
+if TYPE_CHECKING:
+    from tidefeed.replay.metrics import Estimate, Figures
+    from tidefeed.replay.run import Report
+
+FEW_PROBES = 100
+
+
+def replay(
+    files: Annotated[list[Path], typer.Argument(help="Files of events, in any order.")],
+    k: Annotated[int, typer.Option("--k", "-k", help="How many items in each list.")] = 10,
+    probes: Annotated[int, typer.Option(help="The most events to test on.")] = 5000,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+    items: reading.ItemsOption = None,
+    column: reading.ColumnOption = None,
+    event_type: reading.EventTypeOption = None,
+    timezone: reading.TimezoneOption = "UTC",
+    since: reading.SinceOption = None,
+    time_format: reading.TimeFormatOption = None,
+    decimal: reading.DecimalOption = None,
+    no_header: reading.NoHeaderOption = False,
+    encoding: reading.EncodingOption = "utf-8",
+) -> None:
+    """Measure how well the engine foresees a log, beside a trending list."""
+    from tidefeed.importer import ROWS_PER_RECORD
+    from tidefeed.replay import run
+    from tidefeed.replay.timeline import Entry
+    from tidefeed.streams.files import EventFiles, ItemFile, Problems, read_items
+
+    settings, plan = load_config(config), run.Plan(k, probes)
+    options = reading.file_options(
+        column, event_type, timezone, since, time_format, decimal, no_header, encoding
+    )
+    with reading.progress_bar("Reading"):
+        catalogue = read_items(items, options) if items else ItemFile([], Problems())
+        log = EventFiles(files, options)
+    with log:
+        catalogue.problems.extend(log.problems)
+        reading.print_problems(catalogue.problems)
+        parts = (part for record, _ in log.records(ROWS_PER_RECORD) for part in record.parts)
+        entries = (part for part in parts if isinstance(part, Entry))
+        label = "Replaying (a first run compiles for a minute)"
+        with reading.progress_bar(label, log.total + len(catalogue.items)) as advance:
+            source = run.Source(log.total, entries, catalogue.items)
+            report = run.replay(source, settings, plan, advance)
+    return print_json(report) if as_json else _print_report(report)
+
+
+def _print_report(report: "Report") -> None:
+    results.print(
+        f"Warmed up on {report.warm_up_events:,} of {report.events:,} events, "
+        f"then tested on {report.probes:,} of the rest.\n"
+    )
+    columns = [_describe(figures, report.k) for figures in report.systems.values()]
+    rows = ([name, *(column[name] for column in columns)] for name in columns[0])
+    print_table(("", *report.systems), rows)
+    results.print("\n± is one standard error.")
+    if report.probes < FEW_PROBES:
+        results.print("So few tests cannot tell the systems apart. Replay a longer log.")
+
+
+def _describe(figures: "Figures", k: int) -> dict[str, str]:
+    return {
+        f"hit rate@{k}": _with_error(figures.hit_rate),
+        f"NDCG@{k}": _with_error(figures.ndcg),
+        f"MRR@{k}": _with_error(figures.mrr),
+        "coverage": f"{figures.coverage:.1%} ({figures.items_shown:,} shown)",
+        "diversity": "no pairs" if figures.diversity is None else f"{figures.diversity:.2f}",
+        "latency p50": f"{figures.p50_ms:.2f} ms",
+        "latency p99": f"{figures.p99_ms:.2f} ms",
+    }
+
+
+def _with_error(estimate: "Estimate") -> str:
+    error = "" if estimate.stderr is None else f" ± {estimate.stderr:.4f}"
+    return f"{estimate.mean:.4f}{error}"
