@@ -74,6 +74,10 @@ SAVED_AS = {
     "quoted": 'USER ID,"Item-Id",Action,TIME,Value\n"007","café","click","1706702400","4.5"',
     "other names": "visitorid,movieId:token,event,click_timestamp,rating\n"
     "007,café,click,1706702400000,4.5",
+    "header again": CLEAN + CLEAN.splitlines()[0],
+    "date and time": "user,item,event,date,time,value\n007,café,click,31.01.2024,12:00,4.5",
+    "date beside an instant": "user,item,event,date,time,value\n"
+    "007,café,click,2024-01-31,1706702400,4.5",
     "json": '{"userId":"007","sku":"café","event":"click","ts":1706702400,"value":4.5}',
 }
 
@@ -197,6 +201,7 @@ def test_parquet_time_types(tmp_path, typed):
 def test_a_session_stands_in_for_a_missing_user(write):
     mixed = write("session_id;user_id;item_id\n1;NA;a\n2;;a\n3;1;a\n")
     assert column(0, mixed) == ["session:1", "session:2", "1"]
+    assert column(0, write('{"session":1,"item":1}\n{"user":1,"item":1}')) == ["session:1", "1"]
     assert column(0, write("SessionId\tItemId\n1\ta\n")) == ["1"]
     assert read(write("user_id,item_id\nNA,a\n")) == ([], [(2, "`user_id` is missing")])
 
@@ -264,9 +269,10 @@ def test_bad_rows_are_reported_by_line_and_their_neighbours_kept(write):
         "u,b,2099-01-01,,",
         "u,b,8,lots,",
         'u,e,9,,5" wide',
+        'u,"f"g,10,,',
     ]
     rows, problems = read(write("\n".join(lines)))
-    assert [row[1] for row in rows] == ["a", "c", "d", "e"]
+    assert [row[1] for row in rows] == ["a", "c", "d", "e", "fg"]
     assert problems == [
         (8, "`item_id` is missing"),
         (9, "the row has fewer than 5 cells"),

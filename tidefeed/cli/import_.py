@@ -25,7 +25,7 @@ def import_(
     data: DataOption,
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="FILE...", help="CSV, TSV, JSON Lines or Parquet, gzipped or not."),
+        typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet, gzipped or not."),
     ] = None,
     items: reading.ItemsOption = None,
     column: reading.ColumnOption = None,

@@ -56,7 +56,8 @@ class EventFiles:
         try:
             self._workspace.run(f"CREATE TABLE events {SCHEMA}")
             for path in paths:
-                self._add(Path(path))
+                with self._workspace.reading(path):
+                    self._add(Path(path))
             (self.total,) = self._row("SELECT count(*) FROM events")
             self.before_since = self._remove(f"NOT ({_after_since(self._options)})")
         except BaseException:
@@ -96,7 +97,8 @@ class EventFiles:
                 reached = f"""{_after_since(earlier.options)}
                     AND (timed IS NOT true OR place <= {earlier.latest})
                     AND (place < {place} OR place = {place} AND row <= {row})"""
-                self.already_imported += self._remove_reached(file, earlier.options, reached)
+                with self._workspace.reading(source.path):
+                    self.already_imported += self._remove_reached(file, earlier.options, reached)
 
     def _remove_reached(self, file: int, options: FileOptions, reached: str) -> int:
         if replace(options, since=self._options.since) == self._options:
@@ -110,8 +112,7 @@ class EventFiles:
         return removed
 
     def _add(self, path: Path) -> None:
-        with self._workspace.reading(path):
-            source = self._workspace.fetch(path, self._options.encoding)
+        source = self._workspace.fetch(path, self._options.encoding)
         if any(source.digest == other.digest for other in self._sources):
             return
         file = len(self._sources)

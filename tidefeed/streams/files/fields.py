@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 # Usual column names, in the form that `plain_name` gives and in order of preference.
 # A name after `*` also matches as an ending, as in `click_timestamp`, if only one column has it.
@@ -16,6 +17,7 @@ EVENT_FIELDS = {
     " behaviortype behaviourtype behavior behaviour type",
     "timestamp": "*timestamp eventtime datetime ts unixtime createdat occurredat time eventdate"
     " invoicedate date",
+    "date": "date eventdate",  # only beside a `time`, which may hold just the time of day
     "session_id": "sessionid session usersession visitid",
     "value": "value eventvalue rating",
     "event_id": "eventid",
@@ -42,6 +44,7 @@ def untyped_name(column: str) -> str:
     return re.sub(r":(token|float)(_seq)?$", "", column.strip())
 
 
+@lru_cache(maxsize=1024)
 def plain_name(column: str) -> str:
     """`userId`, `USER_ID`, `User ID` and `user_id:token` are all `userid`."""
     return re.sub(r"[\W_]", "", untyped_name(column)).casefold()
@@ -61,6 +64,8 @@ def recognise(
         free = [column for column in columns if column not in found.values()]
         if field not in named and (column := _usual_column(free, usual.split())):
             found[field] = column
+    if "date" not in named and plain_name(found.get("timestamp", "")) != "time":
+        found.pop("date", None)
     return {field: found[field] for field in fields if field in found}
 
 

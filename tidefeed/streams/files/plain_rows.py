@@ -18,6 +18,7 @@ from tidefeed.streams.times import DAY, MICROSECONDS_BELOW, MILLISECONDS_BELOW, 
 
 UNTIMED = 2**62  # a row with no time takes its arrival time, so its place is last
 _ISO = r"\d{4}-\d\d-\d\d([T ]([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?%s)"
+_TIME_OF_DAY = r"\d\d?:\d\d.*|\d{1,6}"
 _ISO_ZONE = r"(Z|[-+](0\d|1[0-4])(:[0-5]\d)?)"
 
 
@@ -27,6 +28,8 @@ def plain_rows_query(table: Table, found: Mapping[str, str], options: FileOption
             raise InputError(f"{table.source.path}: {column!r} is nested, so it cannot be {field}")
     texts = dict.fromkeys(EVENT_FIELDS, "NULL::VARCHAR")
     texts |= {field: table.text(column) for field, column in found.items()}
+    if "date" in found:
+        texts["timestamp"] = _dated(texts["date"], texts["timestamp"])
     cells = ", ".join(f'{text} AS "{field}"' for field, text in texts.items())
     raw = ", ".join(f"'{field}', \"{field}\"" for field in (*found, "flaw"))
     has_time, milliseconds = _time(table, found.get("timestamp"), options)
@@ -50,6 +53,11 @@ def plain_rows_query(table: Table, found: Mapping[str, str], options: FileOption
             person AS user_id, item_id, action AS event_type, number AS value,
             event_id, session_id, slate_id
         FROM judged"""
+
+
+def _dated(date: str, moment: str) -> str:
+    return f"""CASE WHEN {moment} IS NULL OR regexp_full_match({moment}, '{_TIME_OF_DAY}')
+        THEN nullif(concat_ws(' ', {date}, {moment}), '') ELSE {moment} END"""
 
 
 def _short(column: str, limit: int = MAX_ID_LENGTH) -> str:

@@ -5,7 +5,8 @@ Plain rows go there as columns, in one query. Every other row is judged in Pytho
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from contextlib import suppress
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -49,8 +50,7 @@ class Stager:
         self._problems = Problems()
 
     def run(self) -> Staged:
-        with self._workspace.reading(self._source.path):
-            return self._stage_json() if self._source.format == "json" else self._stage_table()
+        return self._stage_json() if self._source.format == "json" else self._stage_table()
 
     def _stage_table(self) -> Staged:
         workspace, options, named = self._workspace, self._options, self._options.columns
@@ -156,8 +156,8 @@ class _JsonEvents:
         self.keys: dict[str, None] = {}
         self.good = 0
         self._source, self._options = source, options
-        self._times = TimeReader(options, self._all_times)
-        self._recognise = cache(self._fields)
+        self._times = TimeReader(options, partial(self._all, "timestamp"))
+        self._recognise = lru_cache(maxsize=1024)(self._fields)
 
     def event(self, line: bytes) -> Event:
         raw = rows.json_object(line)
@@ -169,6 +169,8 @@ class _JsonEvents:
         else:
             self.keys.update(dict.fromkeys(raw))
             cells = {field: raw[key] for field, key in found.items() if raw[key] is not None}
+            if "user_id" not in found and self._has_users:
+                found = {**found, "user_id": ""}  # as in a table, where the cell would be empty
             event = rows.interaction(cells, found, self._options, self._times)
         self.good += 1
         return event
@@ -176,10 +178,12 @@ class _JsonEvents:
     def _fields(self, keys: tuple[str, ...]) -> dict[str, str]:
         return recognise(keys, EVENT_FIELDS, self._options.columns)
 
-    def _all_times(self) -> Iterator[object]:
+    @cached_property
+    def _has_users(self) -> bool:
+        return any(user is not None for user in self._all("user_id"))
+
+    def _all(self, field: str) -> Iterator[object]:
         for _, line in rows.json_lines(self._source):
-            try:
+            with suppress(rows.RowError):
                 raw = rows.json_object(line)
-            except rows.RowError:
-                continue
-            yield raw.get(self._recognise(tuple(raw)).get("timestamp", ""))
+                yield raw.get(self._recognise(tuple(raw)).get(field, ""))

@@ -1,15 +1,12 @@
 """A delimited or Parquet file as a SQL relation of numbered rows."""
 
-import csv
 import re
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from typing import TextIO
 
 from tidefeed.errors import InputError
 from tidefeed.streams.files.fields import recognise
+from tidefeed.streams.files.lines import FLAW, first_rows, line_numbers, mend_quotes
 from tidefeed.streams.files.problems import Problems
 from tidefeed.streams.files.spellings import MISSING
 from tidefeed.streams.files.workspace import Source, Workspace, literal
@@ -17,7 +14,6 @@ from tidefeed.streams.files.workspace import Source, Workspace, literal
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN = 30
 _SPARE_CELLS = 3  # read past the header's width, to notice rows that are too long
-_OPEN_QUOTE = "\x02"  # replaces a line whose quote would swallow the lines after it
 _FRACTIONAL = ("FLOAT", "DOUBLE", "DECIMAL")
 
 
@@ -68,20 +64,7 @@ class Table:
         return problems
 
     def _lines(self, rows: list[int]) -> list[int]:
-        """DuckDB numbers rows, and leaves out empty lines and the breaks inside a cell."""
-        if not self.delimiter or not rows:
-            return rows
-        found, line, wanted = dict[int, int](), 1, set(rows)
-        with self.source.copy.open(encoding="utf-8") as file:
-            row = 0
-            for lines, _ in _records(file, self.delimiter):
-                row += lines != ["\n"]
-                if row in wanted:
-                    found.setdefault(row, line)
-                    if len(found) == len(wanted):
-                        break
-                line += len(lines)
-        return [found.get(row, row) for row in rows]
+        return line_numbers(self.source.copy, self.delimiter, rows) if self.delimiter else rows
 
 
 def open_table(
@@ -101,9 +84,11 @@ def open_table(
         row, columns = row - 1, [str(number + 1) for number in range(len(columns))]
     if not columns:
         raise InputError(f"{source.path} has no columns in its first {_HEADER_WITHIN} rows")
-    if _has_unpaired_quotes(source):
-        source = _without_open_quotes(workspace, source, delimiter)
+    source = source._replace(copy=mend_quotes(source.copy, delimiter, workspace.new_file()))
     query = _delimited_query(source, delimiter, len(columns), row)
+    if header and len(columns) > 1:
+        # Exports that were joined end to end repeat their header.
+        query += f" AND (c0 = {literal(columns[0])} AND c1 = {literal(columns[1])}) IS NOT true"
     return Table(source, columns, ["VARCHAR"] * len(columns), query, delimiter)
 
 
@@ -121,9 +106,7 @@ def _find_header(
     """The row that names the most fields. Failing that, the first of the usual width."""
     candidates = []
     for delimiter in _DELIMITERS:
-        with source.copy.open(encoding="utf-8") as file:
-            records = (cells for lines, cells in _records(file, delimiter) if lines != ["\n"])
-            rows = [[cell.strip() for cell in cells] for cells in islice(records, _HEADER_WITHIN)]
+        rows = first_rows(source.copy, delimiter, _HEADER_WITHIN)
         widths = [len(cells) for cells in rows]
         for number, cells in enumerate(rows, 1):
             known = len(recognise(cells, fields, named))
@@ -148,7 +131,7 @@ def _delimited_query(source: Source, delimiter: str, width: int, header_row: int
     cells = ", ".join(f"{_trimmed(raw[index])} AS c{index}" for index in range(width))
     return f"""
         SELECT ordinality AS row, {cells}, CASE
-            WHEN raw0 = {literal(_OPEN_QUOTE)} THEN 'a quote is opened and never closed'
+            WHEN starts_with(raw0, {literal(FLAW)}) THEN raw0[2:]
             WHEN {raw[width - 1]} IS NULL THEN 'the row has fewer than {width} cells'
             WHEN {raw[width]} IS NOT NULL AND trim(concat({", ".join(raw[width:])})) != ''
                 THEN 'the row has more than {width} cells'
@@ -161,47 +144,3 @@ def _delimited_query(source: Source, delimiter: str, width: int, header_row: int
 def _trimmed(cell: str) -> str:
     """Looking first takes a third of the time of `trim` on every cell."""
     return f"CASE WHEN {cell} LIKE ' %' OR {cell} LIKE '% ' THEN trim({cell}, ' ') ELSE {cell} END"
-
-
-def _has_unpaired_quotes(source: Source) -> bool:
-    """Whether some line has an odd number of quotes, as a cell of several lines also gives."""
-    others = bytes(set(range(256)) - set(b'"\n'))
-    with source.copy.open("rb") as file:
-        while lines := file.read(1 << 20) + file.readline():
-            if b'"' in lines and b'"' in lines.translate(None, others).replace(b'""', b""):
-                return True
-    return False
-
-
-def _without_open_quotes(workspace: Workspace, source: Source, delimiter: str) -> Source:
-    """Keep a stray quote from taking the good rows after it into one cell."""
-    mended = workspace.new_file()
-    with source.copy.open(encoding="utf-8") as file, mended.open("w", encoding="utf-8") as out:
-        for record, _ in _records(file, delimiter):
-            out.writelines(record)
-    return source._replace(copy=mended)
-
-
-def _records(file: TextIO, delimiter: str) -> Iterator[tuple[list[str], list[str]]]:
-    """The lines and the cells of each record."""
-    taken: list[str] = []
-    again: deque[str] = deque()
-
-    def lines() -> Iterator[str]:
-        while line := again.popleft() if again else file.readline():
-            taken.append(line)
-            yield line
-
-    while True:
-        try:
-            for cells in csv.reader(
-                lines(), delimiter=delimiter, skipinitialspace=True, strict=True
-            ):
-                yield taken.copy(), cells
-                taken.clear()
-            return
-        except csv.Error:
-            is_open = len(taken) > 1 or taken[0].count('"') % 2
-            yield [f"{_OPEN_QUOTE}\n" if is_open else taken[0]], []
-            again.extendleft(reversed(taken[1:]))
-            taken.clear()

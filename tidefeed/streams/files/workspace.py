@@ -80,8 +80,11 @@ class Workspace:
                 f"no room to sort {what} in {self._folder.name}; TMPDIR chooses the folder: {error}"
             ) from None
         except (duckdb.Error, OSError, EOFError, zlib.error) as error:
-            cause = getattr(error, "strerror", None) or str(error).splitlines()[0]
-            raise InputError(f"cannot read {what}: {cause}") from None
+            raise InputError(f"cannot read {what}: {_cause(error)}") from None
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C
+                raise KeyboardInterrupt from None
+            raise
 
     def fetch(self, path: Path, encoding: str) -> Source:
         """Copy a file, so that what is hashed is what is read, even if it grows or is a pipe.
@@ -99,6 +102,12 @@ class Workspace:
         return Source(
             path, copy, digest.hexdigest(), "parquet" if is_parquet else _format(path, copy)
         )
+
+
+def _cause(error: Exception) -> str:
+    """DuckDB goes on to quote the line and to suggest options that a user cannot set."""
+    lines = [line for line in str(error).splitlines()[:3] if not line.startswith("Original Line")]
+    return getattr(error, "strerror", None) or " ".join(lines)[:300]
 
 
 def _hashed(stream: io.BufferedIOBase, digest: xxh3_128) -> Iterator[bytes]:
