@@ -63,9 +63,9 @@ class Diversity(Section, frozen=True):
     kernel: Literal["rbf", "gram", "off"] = "rbf"
     mode: Literal["sliding", "block"] = "sliding"
     window: Annotated[int, Meta(ge=1, le=64)] = 6
-    temperature: Annotated[float, Meta(ge=0.01, le=100)] = 2.0
-    alpha: Annotated[float, Meta(ge=0, le=10)] = 0.9
-    sigma: Annotated[float, Meta(ge=0.01, le=100)] = 0.35
+    temperature: Annotated[float, Meta(ge=0.01, le=100)] = 1.5
+    alpha: Annotated[float, Meta(ge=0, le=10)] = 1.0
+    sigma: Annotated[float, Meta(ge=0.01, le=100)] = 0.25
 
 
 class Storage(Section, frozen=True):

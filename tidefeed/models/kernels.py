@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.types import unliteral
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
@@ -23,7 +24,7 @@ u64: Any = np.uint64
 
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 _VERSION = xxh3_64_hexdigest(_SOURCES)[:8] + ("_checked" if numba.config.BOUNDSCHECK else "")
-_compile = numba.njit(
+_compile: Any = numba.njit(
     cache=True,
     nogil=True,
     error_model="numpy",
@@ -36,7 +37,11 @@ _compile = numba.njit(
 def kernel(function: Function) -> Function:
     # numba's cache misses edits to callees in other files, so the name carries all the sources.
     function.__qualname__ += f"_{_VERSION}"
-    return cast(Function, _compile(function))
+    dispatcher = _compile(function)
+    # Left alone, numba compiles a callee again for each constant that it is called with.
+    resolve = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda types, named: resolve(tuple(map(unliteral, types)), named)
+    return cast(Function, dispatcher)
 
 
 def row_type(*fields: tuple[Any, ...]) -> np.dtype[np.void]:
@@ -68,7 +73,7 @@ def below(random: Array, bound: int) -> int:
 @kernel
 def decay(elapsed: float, half_life: float) -> Any:
     """2^(−elapsed / half_life), floored so that products stay clear of slow subnormal floats."""
-    return np.exp2(f32(max(-elapsed / half_life, -60.0)))
+    return np.exp2(f32(max(elapsed / -half_life, -60.0)))
 
 
 @kernel

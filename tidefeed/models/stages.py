@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tidefeed.models.kernels import Array, Row, dot, f32, kernel, scramble, u64
+from tidefeed.models.kernels import Array, dot, f32, kernel, scramble, u64
 from tidefeed.models.online import counters, factors, features, neighbours, ranker, retrieval, users
 from tidefeed.models.online import pool as p
 from tidefeed.models.online.pool import Reach
@@ -60,7 +60,7 @@ def rank(tables: Tables, work: Array, asker: Array) -> None:
     everything = tables.counters[counters.EVERYTHING]
     for column in range(pool.candidates):
         row = tables.counters[pool.item[pool.shortlist[column]]]
-        sheet.scores[column] += pool.tune[35] * math.log(counters.merit(row, everything))
+        sheet.scores[column] += math.log(counters.merit(row, everything))
         sheet.scores[column] -= DISLIKE_PENALTY * sheet.features[p.NEAR_DISLIKED, column]
     total = ranker.softmax_terms(sheet.scores[: pool.candidates], 1.0, sheet.chances)
     for column in range(pool.candidates):
@@ -101,7 +101,7 @@ def _standing(tables: Tables, item: int, clock: int) -> int:
     totals = everything.counts[counters.VISITORS]
     if lately >= 3 and lately / totals[counters.TREND] > 1.5 * steady / totals[counters.STEADY]:
         return TRENDING
-    usual = totals[counters.STEADY] / tables.totals[0].items
+    usual = totals[counters.STEADY] / max(tables.totals[0].items, 1)
     return POPULAR if steady >= max(0.9 * usual, 1.9) else 0
 
 
@@ -115,7 +115,7 @@ def resemble(tables: Tables, work: Array, reach: Reach, item: int, length: int) 
     if tables.shelf[item].has_content and (pool.candidates < 2 * length or visitors < 20):
         retrieval.fill(tables, pool, reach, pool.candidates + length, True, item)
     retrieval.fill(tables, pool, reach, length, len(reach.allowed) > 0, 0)
-    own, other = work[0].gradients.query, work[0].gradients.pull
+    own, other = work[0].vectors.whole, work[0].vectors.pull
     factors.direction_of(tables.factors[item], tables.content[item].vector, visitors, own)
     for column in range(pool.candidates):
         slot = pool.shortlist[column]

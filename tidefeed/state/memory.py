@@ -44,9 +44,6 @@ class Memory:
             dedupe.rebuild_index(self.tables.event_ids, self.event_id_index)
         self.work = np.zeros(1, SCRATCH)
         self._marks = np.zeros(len(self.tables.shelf), np.int64)
-        from tidefeed.state.tune import TUNE
-
-        self.work[0]["pool"]["tune"][: len(TUNE)] = TUNE
 
     def admit_items(self, item_ids: list[str]) -> Array:
         numbers = self.catalogue.admit(item_ids)

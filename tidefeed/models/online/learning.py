@@ -28,6 +28,8 @@ from tidefeed.models.online.tables import Tables
 
 # Served slates stand in for impressions once a site has reported none for this many events.
 REPORTING_LAPSE = 100_000
+# A training example costs as much as a request, so after the first events they thin out.
+DENSE_EVENTS, LEAST_EXAMPLE_RATE = 15_000, 1 / 64
 
 
 class Batch(NamedTuple):
@@ -136,12 +138,12 @@ def _learn_interaction(
 
 @kernel
 def _weigh(rules: Row, step: Row, value: float) -> None:
-    """A rating has its action's weight at 4 of 5 stars, and turns negative under 2.6."""
+    """A rating has its action's weight at 4 of 5 stars, and is negative at 1."""
     step.weight, step.rating = rules.weights[step.action], np.nan
     if step.action == rules.rating_action and not np.isnan(value):
         share = (value - rules.lowest_rating) / (rules.highest_rating - rules.lowest_rating)
         step.rating = min(max(share, 0.0), 1.0)
-        step.weight *= (step.rating - 0.4) / 0.35
+        step.weight *= (step.rating - 0.2) / 0.55
 
 
 @kernel
@@ -158,18 +160,16 @@ def _learn_step(tables: Tables, scratch: Row, user: Row, earlier: Array, session
     totals, pool, shared = tables.totals[0], scratch.pool, tables.shared_factors[0]
     step = pool.step
     counters.learn(tables.counters, tables.boards, step)
-    factors.start(
-        tables.factors[step.item], tables.content[step.item].vector, pool.random, pool.tune
-    )
+    factors.start(tables.factors[step.item], tables.content[step.item].vector, pool.random)
     if not np.isnan(step.rating):
         factors.learn_rating(shared, user, tables.factors[step.item], step.rating)
     if step.visitors == 0:
         return 0
     cohorts.learn(tables.cohorts, pool.query, step, tables.shelf[step.item].categories)
-    neighbours.learn(tables.neighbours, step, earlier, session, pool.tune)
-    factors.learn(tables.factors, shared, scratch.gradients, user, pool, totals.items)
+    neighbours.learn(tables.neighbours, step, earlier, session)
+    factors.learn(tables.factors, shared, scratch.vectors, user, pool, totals.items)
     return sessions.learn(
-        tables.baskets, tables.postings, totals, user.serial, step.item, earlier, session, pool.tune
+        tables.baskets, tables.postings, totals, user.serial, step.item, earlier, session
     )
 
 
@@ -184,8 +184,7 @@ def _train_ranker(
     pool.query.exclude_seen = pool.random[0] % np.uint64(8) != 0
     if pool.query.exclude_seen and tie.flags & users.SEEN:
         return
-    examples = tables.ranker[0].examples
-    rate = max(min(1.0, pool.tune[33] / (totals.clock + 1)), pool.tune[34])
+    rate = max(min(1.0, DENSE_EVENTS / (totals.clock + 1)), LEAST_EXAMPLE_RATE)
     totals.example_credit += rate * (1.0 if pool.query.recents > 0 else 0.1)
     if totals.example_credit < 1:
         return
@@ -195,7 +194,5 @@ def _train_ranker(
     for column in range(pool.candidates):
         if pool.item[pool.shortlist[column]] == tie.item and pool.candidates > 1:
             features.describe(tables, scratch, user)
-            ranker.learn(
-                tables.ranker[0], scratch.sheet, pool.candidates, column, pool.random, pool.tune
-            )
+            ranker.learn(tables.ranker[0], scratch.sheet, pool.candidates, column, pool.random)
             return

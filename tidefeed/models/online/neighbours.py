@@ -12,8 +12,9 @@ from tidefeed.models.online import pool as p
 from tidefeed.models.online.counters import LASTING, VISITORS
 from tidefeed.models.online.pool import Reach, slot_of
 
-SIZE = 96
-WINDOW = 5
+SIZE = 192
+WINDOW = 5  # earlier visits that each one is paired with
+CONTEXT = 6  # recent items whose neighbours a query reads
 OTHER_SESSION = 0.5  # what a pair counts for when a break lies between its visits
 HALF_LIFE, SHORT_HALF_LIFE = 2_000_000.0, 5_000.0
 SHRINKAGE = 3.0
@@ -27,15 +28,15 @@ NEIGHBOURS = row_type(
 
 
 @kernel
-def learn(neighbours: Array, step: Row, earlier: Array, session: int, tune: Array) -> None:
+def learn(neighbours: Array, step: Row, earlier: Array, session: int) -> None:
     distance = 0
-    for visit in earlier[: int(tune[0])]:
+    for visit in earlier[:WINDOW]:
         if visit.item == step.item:
             continue
         distance += 1
         # A capped visit pairs with nothing, or a bot could tie one item to all the others.
         if visit.basket != 0:
-            amount = step.visitors / distance * (1.0 if visit.session == session else tune[1])
+            amount = step.visitors / distance * (1.0 if visit.session == session else OTHER_SESSION)
             _add(neighbours[visit.item], step.item, AFTER, amount, step.clock)
             _add(neighbours[step.item], visit.item, BEFORE, amount, step.clock)
 
@@ -71,12 +72,12 @@ def _restamp(row: Row, clock: int) -> None:
 def retrieve(neighbours: Array, counters: Array, pool: Row, reach: Reach) -> None:
     """Gather the neighbours of the query's recent items, the latest counting most."""
     query = pool.query
-    for age in range(min(query.recents, int(pool.tune[2]))):
+    for age in range(min(query.recents, CONTEXT)):
         item = query.recent[age]
         row = neighbours[item]
         kept = decay(query.clock - row.stamp, HALF_LIFE)
         kept_lately = decay(query.clock - row.stamp, SHORT_HALF_LIFE)
-        weight = f32(query.emphasis[age] / (1 + age) ** pool.tune[3])
+        weight = f32(query.emphasis[age] / (1 + age))
         near = f32(weight * kept / math.sqrt(counters[item].counts[VISITORS, LASTING] + SHRINKAGE))
         for place in range(SIZE):
             if row.items[place] == 0:

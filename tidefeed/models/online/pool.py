@@ -9,7 +9,7 @@ import numpy as np
 
 from tidefeed.models.kernels import STRENGTH_BANDS, Array, Row, clear, kernel, strongest
 from tidefeed.models.online.shelf import on_offer
-from tidefeed.models.online.users import FACTORS, HISTORY, STEP
+from tidefeed.models.online.users import HISTORY, STEP
 
 MOST_FOUND = 8192
 MOST_CANDIDATES = 1552  # room for the longest list; no power of two, which would alias in cache
@@ -52,9 +52,8 @@ QUERY = np.dtype(
         ("in_session", "i4"),
         ("recents", "i4"),
         ("recent", "i4", HISTORY),  # newest first
-        ("emphasis", "f4", HISTORY),  # each one's weight against the mean of them
-        ("counted", "u1", HISTORY),
-        ("intent", "f4", FACTORS),
+        ("emphasis", "f4", HISTORY),  # about 1; more for a strong action, less for an old session
+        ("counted", "u1", HISTORY),  # whether the visit was within the user's caps
     ],
     align=True,
 )
@@ -75,7 +74,6 @@ POOL = np.dtype(
         ("random", "u8", 1),
         ("query", QUERY),
         ("step", STEP),
-        ("tune", "f4", 48),
     ],
     align=True,
 )

@@ -12,10 +12,12 @@ import numpy as np
 from tidefeed.models.kernels import Array, Row, add_scaled, clear, f32, kernel, row_type, uniform
 from tidefeed.models.online.pool import MOST_CANDIDATES
 
-FEATURES = 36
+BLOCK = 8
+FEATURES = 5 * BLOCK
 SITUATION = 10  # inputs that are the same for every candidate; the first is a constant 1
 HIDDEN = 32
 TAGS = 256
+RATE, WEIGHT_DECAY = 0.004, 0.02
 SAMPLED = 12  # candidates that stand for the whole list in the gradient
 
 # Rows of the weight matrix, after one for each feature and situation input.
@@ -56,42 +58,48 @@ def initialise(ranker: Row, linear: Array) -> None:
 
 
 @kernel
+def padded(count: int) -> int:
+    """Loops run over whole vectors. What they leave in the extra columns is never read."""
+    return (count + 15) // 16 * 16
+
+
+@kernel
 def score(ranker: Row, which: int, sheet: Row, count: int) -> None:
     """Fill `sheet.hidden` and `sheet.scores` for `count` candidates."""
     weights, features, hidden = ranker.weights[which], sheet.features, sheet.hidden
-    padded = (count + 15) // 16 * 16  # whole vectors; the extra columns are never read
+    width = padded(count)
     clear(sheet.offset)
     for index in range(SITUATION):
         add_scaled(sheet.offset, weights[FEATURES + index], sheet.situation[index])
     for tag in sheet.tags:
         add_scaled(sheet.offset, ranker.tags[tag], 1.0)
-    clear(sheet.scores[:padded])
+    clear(sheet.scores[:width])
     for index in range(FEATURES):
         linear = weights[LINEAR + index // HIDDEN, index % HIDDEN]
-        add_scaled(sheet.scores[:padded], features[index], linear)
+        add_scaled(sheet.scores[:width], features[index], linear)
     for unit in range(HIDDEN):
-        for column in range(padded):
+        for column in range(width):
             hidden[unit, column] = sheet.offset[unit]
-        for f in range(0, FEATURES, 6):
-            a, b, c = weights[f, unit], weights[f + 1, unit], weights[f + 2, unit]
-            d, e, g = weights[f + 3, unit], weights[f + 4, unit], weights[f + 5, unit]
-            for column in range(padded):
-                hidden[unit, column] += (
-                    a * features[f, column]
-                    + b * features[f + 1, column]
-                    + c * features[f + 2, column]
-                    + d * features[f + 3, column]
-                    + e * features[f + 4, column]
-                    + g * features[f + 5, column]
-                )
+        for first in range(0, FEATURES, BLOCK):
+            _add_block(hidden[unit, :width], weights[first:, unit], features[first:])
         out = weights[OUT, unit]
-        for column in range(padded):
+        for column in range(width):
             active = hidden[unit, column]
             sheet.scores[column] += out * (active if active > 0 else f32(0))
 
 
 @kernel
-def learn(ranker: Row, sheet: Row, count: int, target: int, random: Array, tune: Array) -> None:
+def _add_block(sums: Array, weights: Array, rows: Array) -> None:
+    """sums += Σ weights[i] × rows[i] over BLOCK rows. Spelled out, it vectorises along `sums`."""
+    a, b, c, d = weights[0], weights[1], weights[2], weights[3]
+    e, f, g, h = weights[4], weights[5], weights[6], weights[7]
+    for at in range(len(sums)):
+        low = a * rows[0, at] + b * rows[1, at] + c * rows[2, at] + d * rows[3, at]
+        sums[at] += low + e * rows[4, at] + f * rows[5, at] + g * rows[6, at] + h * rows[7, at]
+
+
+@kernel
+def learn(ranker: Row, sheet: Row, count: int, target: int, random: Array) -> None:
     """One Adam step on −log softmax(scores)[target].
 
     The gradient's sum over candidates is estimated without bias by systematic sampling.
@@ -101,7 +109,7 @@ def learn(ranker: Row, sheet: Row, count: int, target: int, random: Array, tune:
     for row in range(ROWS):
         clear(sheet.gradient[row])
     _backpropagate(ranker, sheet, target, sheet.chances[target] / total - 1)
-    stride = max(total - sheet.chances[target], 1e-6) / tune[21]
+    stride = max(total - sheet.chances[target], 1e-6) / SAMPLED
     passed = uniform(random)
     for column in range(count):
         if column != target:
@@ -109,7 +117,7 @@ def learn(ranker: Row, sheet: Row, count: int, target: int, random: Array, tune:
             if passed >= 1:
                 _backpropagate(ranker, sheet, column, int(passed) * stride / total)
                 passed -= int(passed)
-    _step(ranker, sheet, tune)
+    _step(ranker, sheet)
 
 
 @kernel
@@ -140,7 +148,7 @@ def _backpropagate(ranker: Row, sheet: Row, column: int, error: float) -> None:
 
 
 @kernel
-def _step(ranker: Row, sheet: Row, tune: Array) -> None:
+def _step(ranker: Row, sheet: Row) -> None:
     gradient, weights = sheet.gradient, ranker.weights
     for index in range(1, SITUATION):
         add_scaled(gradient[FEATURES + index], gradient[FEATURES], sheet.situation[index])
@@ -150,12 +158,10 @@ def _step(ranker: Row, sheet: Row, tune: Array) -> None:
     ranker.examples, ranker.dirty = ranker.examples + 1, 1
     examples = ranker.examples
     # The slow start keeps a handful of events from undoing the first weights.
-    rate = f32(
-        tune[22] * min(examples / 500, 1.0) * max(1 / math.sqrt(1 + examples / tune[23]), 0.2)
-    )
+    rate = f32(RATE * min(examples / 500, 1.0) * max(1 / math.sqrt(1 + examples / 4000), 0.2))
     fresh = f32(max(1 / examples, 0.002))
-    follow = f32(max(10 / (examples + 10), tune[24]))
-    shrink = f32(1 - rate * tune[25])
+    follow = f32(max(10 / (examples + 10), 0.002))
+    shrink = f32(1 - rate * WEIGHT_DECAY)
     for row in range(ROWS):
         kept = shrink if row < LINEAR else f32(1)
         for unit in range(HIDDEN):

@@ -7,6 +7,8 @@ from tidefeed.models.online.pool import Reach
 from tidefeed.models.online.tables import Tables
 from tidefeed.models.online.users import DISLIKED, HISTORY, SEEN, SKIPPED
 
+FROM_NEIGHBOURS, FROM_SESSIONS, FROM_COHORTS, FROM_BOARDS = 50, 40, 20, (15, 35, 20)
+OLD_SESSION = 0.5  # what a visit counts for once a newer session has begun
 OLD_ITEMS = 6
 DISLIKES = 8
 
@@ -25,6 +27,7 @@ def set_query(query: Row, totals: Row, user: Row, earlier: Array, now: float, se
         visit = earlier[age]
         query.recent[age], query.counted[age] = visit.item, visit.basket != 0
         query.emphasis[age] = (visit.weight / usual) ** 0.5
+        query.emphasis[age] *= 1.0 if visit.session == earlier[0].session else OLD_SESSION
         query.in_session += visit.session == session
 
 
@@ -32,7 +35,6 @@ def set_query(query: Row, totals: Row, user: Row, earlier: Array, now: float, se
 def gather(tables: Tables, scratch: Row, reach: Reach, ties: Array, depth: int) -> None:
     """Shortlist candidates for the pool's query. The pool has been reset; `depth` scales quotas."""
     pool = scratch.pool
-    tune = pool.tune
     if pool.query.exclude_seen:
         for tie in ties:
             if tie.flags & SEEN:
@@ -45,11 +47,11 @@ def gather(tables: Tables, scratch: Row, reach: Reach, ties: Array, depth: int) 
         tables.baskets, tables.postings, tables.totals[0], scratch.matches, pool, reach
     )
     cohorts.retrieve(tables.cohorts, pool, reach)
-    p.shortlist_best(pool, p.BY_NEIGHBOURS, int(tune[26]) * depth)
-    p.shortlist_best(pool, p.BY_SESSIONS, int(tune[27]) * depth)
-    p.shortlist_best(pool, p.BY_COHORTS, 20 * depth)
-    for number in range(3):
-        counters.retrieve(tables.boards[number], pool, reach, int(tune[28 + number]) * depth)
+    p.shortlist_best(pool, p.BY_NEIGHBOURS, FROM_NEIGHBOURS * depth)
+    p.shortlist_best(pool, p.BY_SESSIONS, FROM_SESSIONS * depth)
+    p.shortlist_best(pool, p.BY_COHORTS, FROM_COHORTS * depth)
+    for number, most in enumerate(FROM_BOARDS):
+        counters.retrieve(tables.boards[number], pool, reach, most * depth)
 
 
 @kernel
@@ -79,9 +81,8 @@ def _follow_ties(tables: Tables, pool: Row, reach: Reach, ties: Array) -> None:
             neighbours.spread(
                 tables.neighbours, tables.counters, pool, reach, tie.item, p.NEAR_DISLIKED, by
             )
-    old = liked - int(pool.tune[2])
-    OLD_ITEMS = int(pool.tune[31])
-    if old <= 0 or OLD_ITEMS == 0:
+    old = liked - neighbours.CONTEXT
+    if old <= 0:
         return
     stride, passed = max(old / OLD_ITEMS, 1.0), 0.0
     due = stride / 2

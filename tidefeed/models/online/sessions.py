@@ -14,7 +14,7 @@ from tidefeed.models.online.pool import Reach, slot_of
 
 BASKET_SIZE = 13
 BASKETS = 2**19
-POSTINGS_SIZE = 124
+POSTINGS_SIZE = 100
 CONTEXT = 8
 VOTERS = 100
 FRESH_HALF_LIFE = 1_000.0  # in baskets
@@ -41,14 +41,13 @@ def learn(
     item: int,
     earlier: Array,
     session: int,
-    tune: Array,
 ) -> int:
     """Add `item` to the user's open basket or to a new one, and return that basket's number."""
     for visit in earlier:
         if visit.basket != 0:
             basket = baskets[visit.basket % BASKETS]
             # A lone item can vote for nothing, so it waits for the user's next session.
-            is_open = visit.session == session or basket.size <= tune[4]
+            is_open = visit.session == session or basket.size == 1
             if basket.number == visit.basket and is_open:
                 if find(basket.items, item) >= 0:
                     return int(basket.number)
@@ -86,19 +85,15 @@ def retrieve(
 ) -> None:
     """Each of the nearest baskets gives its items similarity / √size / (1 + age of its match)."""
     query = pool.query
-    count = _match(postings, matches, query, pool.tune)
-    voters = strongest(matches.similarity[:count], int(pool.tune[5]), pool.bands, pool.chosen)
+    count = _match(postings, matches, query)
+    voters = strongest(matches.similarity[:count], VOTERS, pool.bands, pool.chosen)
     for entry in pool.chosen[:voters]:
         basket = baskets[matches.number[entry] % BASKETS]
         if basket.number != matches.number[entry] or basket.owner == query.serial:
             continue
         age = matches.age[entry]
-        vote = f32(
-            matches.similarity[entry] ** pool.tune[6]
-            / math.sqrt(basket.size + 1e-9)
-            / (1 + age) ** pool.tune[7]
-        )
-        fresh = vote * decay(np.uint32(totals.baskets - basket.number), pool.tune[8])
+        vote = f32(matches.similarity[entry] / math.sqrt(max(basket.size, 1)) / (1 + age))
+        fresh = vote * decay(np.uint32(totals.baskets - basket.number), FRESH_HALF_LIFE)
         matched = find(basket.items, query.recent[age])
         for place in range(basket.size):
             slot = slot_of(pool, reach, basket.items[place])
@@ -110,14 +105,14 @@ def retrieve(
 
 
 @kernel
-def _match(postings: Array, matches: Row, query: Row, tune: Array) -> int:
+def _match(postings: Array, matches: Row, query: Row) -> int:
     """Sum 1 / (1 + age) over the query's items in each basket. Newer baskets are listed first."""
     clear(matches.entry_at)
     count = 0
-    for age in range(min(query.recents, int(tune[9]))):
+    for age in range(min(query.recents, CONTEXT)):
         row = postings[query.recent[age]]
-        weight = f32(query.emphasis[age] / (1 + age) ** tune[10])
-        for back in range(min(row.added, int(tune[11]))):
+        weight = f32(query.emphasis[age] / (1 + age))
+        for back in range(min(row.added, POSTINGS_SIZE)):
             number = row.baskets[(row.added - 1 - back) % POSTINGS_SIZE]
             place = (number * 2654435761 >> 16) % _PLACES
             while matches.entry_at[place] and matches.number[matches.entry_at[place] - 1] != number:

@@ -52,7 +52,7 @@ SCRATCH = np.dtype(
         ("sheet", ranker.SHEET),
         ("pool", pool.POOL),
         ("matches", sessions.MATCHES),
-        ("gradients", factors.GRADIENTS),
+        ("vectors", factors.VECTORS),
         ("rules", RULES),
     ],
     align=True,
