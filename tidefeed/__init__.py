@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tidefeed.config import Config
 from tidefeed.errors import ConfigError, InputError, StorageError, TidefeedError
 
 if TYPE_CHECKING:
+    from tidefeed.config import Config
     from tidefeed.recommender import Recommender
     from tidefeed.serving.messages import IngestResult, Slate, SlateItem
 
@@ -24,8 +24,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    # Loaded on first use, so that `tidefeed --help` does not wait for numba.
+    # Loaded on first use, so that `tidefeed --help` does not wait for numba, and the training code
+    # runs where only its own dependencies are installed.
     if name not in __all__:
         raise AttributeError(f"module 'tidefeed' has no attribute {name!r}")
-    module = "recommender" if name == "Recommender" else "serving.messages"
+    module = {"Config": "config", "Recommender": "recommender"}.get(name, "serving.messages")
     return getattr(import_module(f"tidefeed.{module}"), name)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from tidefeed.cli import demo, import_, query, replay, serve
+from tidefeed.cli import demo, evaluate, import_, query, replay, serve
 from tidefeed.errors import TidefeedError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app.command()(query.recommend)
 app.command()(query.stats)
 app.command()(serve.serve)
 app.command()(replay.replay)
+app.command()(evaluate.evaluate)
 
 
 def main() -> None:

@@ -11,7 +11,8 @@ from tidefeed.cli.common import notices, printable
 from tidefeed.errors import InputError
 
 if TYPE_CHECKING:
-    from tidefeed.streams.files import FileOptions, Problems
+    from tidefeed.streams.events import Item
+    from tidefeed.streams.files import EventFiles, FileOptions, Problems
 
 
 def _option(name: str, metavar: str, text: str) -> Any:
@@ -94,6 +95,22 @@ def _instant(text: str, timezone: str) -> float:
         raise InputError(
             f"--since takes a time such as 2024-01-31T09:30 or an epoch number, not {text!r}"
         ) from None
+
+
+@contextmanager
+def opened_log(
+    files: Sequence[Path], items: Path | None, options: "FileOptions"
+) -> Iterator[tuple["EventFiles", list["Item"]]]:
+    """Yield the events and the catalogue, having reported the bad rows of both."""
+    from tidefeed.streams.files import EventFiles, ItemFile, Problems, read_items
+
+    with progress_bar("Reading"):
+        catalogue = read_items(items, options) if items else ItemFile([], Problems())
+        log = EventFiles(files, options)
+    with log:
+        catalogue.problems.extend(log.problems)
+        print_problems(catalogue.problems)
+        yield log, catalogue.items
 
 
 def print_problems(problems: "Problems") -> None:

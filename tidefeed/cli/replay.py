@@ -36,23 +36,17 @@ def replay(
     from tidefeed.importer import ROWS_PER_RECORD
     from tidefeed.replay import run
     from tidefeed.replay.timeline import Entry
-    from tidefeed.streams.files import EventFiles, ItemFile, Problems, read_items
 
     settings, plan = load_config(config), run.Plan(k, probes)
     options = reading.file_options(
         column, event_type, timezone, since, time_format, decimal, no_header, encoding
     )
-    with reading.progress_bar("Reading"):
-        catalogue = read_items(items, options) if items else ItemFile([], Problems())
-        log = EventFiles(files, options)
-    with log:
-        catalogue.problems.extend(log.problems)
-        reading.print_problems(catalogue.problems)
+    with reading.opened_log(files, items, options) as (log, catalogue):
         parts = (part for record, _ in log.records(ROWS_PER_RECORD) for part in record.parts)
         entries = (part for part in parts if isinstance(part, Entry))
         label = "Replaying (a first run compiles for a minute)"
-        with reading.progress_bar(label, log.total + len(catalogue.items)) as advance:
-            source = run.Source(log.total, entries, catalogue.items)
+        with reading.progress_bar(label, log.total + len(catalogue)) as advance:
+            source = run.Source(log.total, entries, catalogue)
             report = run.replay(source, settings, plan, advance)
     return print_json(report) if as_json else _print_report(report)
 

@@ -1,0 +1,78 @@
+"""Item vectors in torch. `content.item_vectors` computes the same in numpy."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tidefeed.models.trained import content
+from tidefeed.models.trained.corpus import Array, Corpus
+from tidefeed.models.trained.plan import Options
+from tidefeed.models.trained.tables import look_up, new_table
+
+ID_DROPOUT = 0.1
+FIRST_SPREAD = 0.1
+
+
+class ItemTower(nn.Module):
+    """An item's vector is e / |e|, where
+
+        e = ids[item] + sum of tokens[t] / sqrt(number of tokens) + projection @ unit embedding
+
+    and the two-tower form adds `down @ relu(up @ e)` to e. An item with no training event has a
+    zero id row, so its content alone places it.
+    """
+
+    def __init__(self, corpus: Corpus, options: Options) -> None:
+        super().__init__()
+        width = options.width
+        self._tokens, self._embeddings = corpus.item_tokens, corpus.item_embeddings
+        self._two_tower = options.two_tower
+        self.ids = new_table(corpus.item_count + 1, width)
+        if self._tokens is not None:
+            self.tokens = new_table(content.VOCABULARY, width)
+        if self._embeddings is not None:
+            self.projection = nn.Linear(self._embeddings.shape[1], width, bias=False)
+            nn.init.zeros_(self.projection.weight)
+        if self._two_tower:
+            self.up = nn.Linear(width, 2 * width, bias=False)
+            self.down = nn.Linear(2 * width, width, bias=False)
+
+    @torch.no_grad()
+    def admit(self, items: Array) -> None:
+        """Give a starting id row to each of these items that has none."""
+        rows = self._tensor(items)
+        fresh = rows[~self.ids.any(dim=1)[rows]]
+        self.ids[fresh] = self.ids.new_empty(len(fresh), self.ids.shape[1]).normal_(0, FIRST_SPREAD)
+
+    def forward(self, items: Array) -> Tensor:
+        total = look_up(self.ids, self._tensor(items))
+        if parts := self._content(items):
+            described = torch.stack(parts).sum(dim=0)
+            if self.training:
+                # Hiding some ids teaches content to stand alone, as it must for a new item.
+                hidden = torch.rand_like(total[:, :1]) < ID_DROPOUT
+                total = total * ~(hidden & (described.norm(dim=1, keepdim=True) > FIRST_SPREAD))
+            total = total + described
+        if self._two_tower:
+            total = total + self.down(self.up(total).relu())
+        return total * total.square().sum(1, keepdim=True).clamp(content.SMALLEST_NORM**2).rsqrt()
+
+    def _content(self, items: Array) -> list[Tensor]:
+        parts = []
+        if self._tokens is not None:
+            parts.append(self._sum_tokens(self._tokens[items]))
+        if self._embeddings is not None:
+            parts.append(self.projection(self._tensor(content.unit(self._embeddings[items]))))
+        return parts
+
+    def _sum_tokens(self, tokens: Array) -> Tensor:
+        distinct, indexes = np.unique(tokens[tokens > 0], return_inverse=True)
+        counts = np.count_nonzero(tokens, axis=1)
+        rows = look_up(self.tokens, self._tensor(distinct.astype(np.int64)))
+        starts = self._tensor(counts.cumsum() - counts)
+        sums = functional.embedding_bag(self._tensor(indexes), rows, starts, mode="sum")
+        return sums * self._tensor(content.token_shares(tokens))[:, None]
+
+    def _tensor(self, array: Array) -> Tensor:
+        return torch.as_tensor(array, device=self.ids.device)
