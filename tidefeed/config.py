@@ -55,7 +55,7 @@ class Learning(Section, frozen=True):
 
 class Explore(Section, frozen=True):
     policy: Literal["thompson", "ucb", "epsilon-greedy"] = "thompson"
-    share: Share = 0.05
+    share: Share = 0.04
     epsilon: Share = 0.3
 
 
@@ -63,8 +63,8 @@ class Diversity(Section, frozen=True):
     kernel: Literal["rbf", "gram", "off"] = "rbf"
     mode: Literal["sliding", "block"] = "sliding"
     window: Annotated[int, Meta(ge=1, le=64)] = 6
-    temperature: Annotated[float, Meta(ge=0.01, le=100)] = 1.5
-    alpha: Annotated[float, Meta(ge=0, le=10)] = 1.0
+    temperature: Annotated[float, Meta(ge=0.01, le=100)] = 1.0
+    alpha: Annotated[float, Meta(ge=0, le=10)] = 0.9
     sigma: Annotated[float, Meta(ge=0.01, le=100)] = 0.25
 
 

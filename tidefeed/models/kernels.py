@@ -6,6 +6,7 @@ of one, because numba works out the type of a bare record afresh on every call.
 """
 
 import math
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
@@ -22,9 +23,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 f32: Any = np.float32  # a bare literal would widen a loop to 64 bits
 u64: Any = np.uint64
 
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-_VERSION = xxh3_64_hexdigest(_SOURCES)[:8] + ("_checked" if numba.config.BOUNDSCHECK else "")
-_compile: Any = numba.njit(
+_FILES = sorted(Path(__file__).parent.rglob("*.py"))
+_SOURCES = b"".join(path.read_bytes() for path in _FILES if path.parent.name != "trained")
+_VERSION = xxh3_64_hexdigest(_SOURCES + os.environ.get("NUMBA_BOUNDSCHECK", "").encode())[:8]
+_compile = cast(Any, numba.njit)(
     cache=True,
     nogil=True,
     error_model="numpy",

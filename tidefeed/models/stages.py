@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from tidefeed.models.kernels import Array, dot, f32, kernel, scramble, u64
+from tidefeed.models.kernels import Array, dot, kernel, scramble, u64
 from tidefeed.models.online import counters, factors, features, neighbours, ranker, retrieval, users
 from tidefeed.models.online import pool as p
 from tidefeed.models.online.pool import Reach
 from tidefeed.models.online.tables import Tables
 
-DISLIKE_PENALTY = 4.0
+DISLIKE_PENALTY = 6.0
 # Bits that say why an item is in a list.
 FOLLOWS, NEAR, SESSIONS, TASTE, GROUP, CONTEXT, ALIKE, OWN, TRENDING, POPULAR = (
     1 << bit for bit in range(10)
@@ -61,7 +61,7 @@ def rank(tables: Tables, work: Array, asker: Array) -> None:
     for column in range(pool.candidates):
         row = tables.counters[pool.item[pool.shortlist[column]]]
         sheet.scores[column] += math.log(counters.merit(row, everything))
-        sheet.scores[column] -= DISLIKE_PENALTY * sheet.features[p.NEAR_DISLIKED, column]
+        sheet.scores[column] -= DISLIKE_PENALTY * sheet.aversion[column]
     total = ranker.softmax_terms(sheet.scores[: pool.candidates], 1.0, sheet.chances)
     for column in range(pool.candidates):
         sheet.chances[column] /= total
@@ -74,6 +74,20 @@ def directions(tables: Tables, items: Array, vectors: Array) -> None:
         visitors = tables.counters[item].counts[counters.VISITORS, counters.LASTING]
         content = tables.content[item].vector
         factors.direction_of(tables.factors[item], content, visitors, vectors[index])
+
+
+@kernel
+def vectors_for(tables: Tables, work: Array, ties: Array, ranked: Array, vectors: Array) -> int:
+    """Write the `ranked` columns' vectors, then those of a sample of the user's own items.
+
+    Returns how many there are in all.
+    """
+    pool, count = work[0].pool, len(ranked)
+    for index, column in enumerate(ranked):
+        pool.chosen[index] = pool.item[pool.shortlist[column]]
+    count += users.sample_liked(ties, 0, pool.chosen[count : len(vectors)])
+    directions(tables, pool.chosen[:count], vectors)
+    return count
 
 
 @kernel
@@ -123,7 +137,7 @@ def resemble(tables: Tables, work: Array, reach: Reach, item: int, length: int) 
         visitors = row.counts[counters.VISITORS, counters.LASTING]
         factors.direction_of(tables.factors[pool.item[slot]], content, visitors, other)
         cosine = neighbours.cosine(pool.evidence[slot, p.NEAR_RECENT], row)
-        sheet.chances[column] = cosine + f32(0.05) * dot(own, other) + 1e-4 * np.log1p(visitors)
+        sheet.chances[column] = cosine + 0.01 * dot(own, other) + 1e-4 * np.log1p(visitors)
         for feature in (features.VOTES_SHARE, features.INTENT, features.TASTE):
             sheet.features[feature, column] = 0
         sheet.features[features.CONTENT, column] = dot(tables.content[item].vector, content)

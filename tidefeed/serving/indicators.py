@@ -29,25 +29,27 @@ def indicator(by: Indicator, memory: Memory) -> Array:
     def count(column: int, pace: int) -> Array:
         return counters.column_at(memory.tables.counters[:size], column, pace, clock)
 
+    values: Array
     match by:
         case "trending":
             visitors = count(counters.VISITORS, TREND)
             worth = count(counters.WORTH, TREND) - count(counters.BLAME, TREND)
-            return np.multiply(count_bound(visitors), worth / np.maximum(visitors, 1e-9))
+            values = count_bound(visitors) * worth / np.maximum(visitors, 1e-9)
         case "sales":
             shelf = memory.tables.shelf[:size]
             in_stock = shelf["stocked_for"] + (clock - shelf["stocked_at"]) * ~shelf["withdrawn"]
             # Decay forgets what lies beyond about a half-life / ln 2.
             spell = np.clip(in_stock, _LEAST_SPELL, counters.HALF_LIVES[STEADY] / np.log(2))
-            return np.multiply(count_bound(count(_PURCHASES, STEADY)), 1000 / spell)
+            values = count_bound(count(_PURCHASES, STEADY)) * 1000 / spell
         case "conversion":
-            return share_bound(count(_PURCHASES, STEADY), count(counters.VISITORS, STEADY))
+            values = share_bound(count(_PURCHASES, STEADY), count(counters.VISITORS, STEADY))
         case "profit":
             margins = np.nan_to_num(memory.catalogue.amounts("margin"))
-            return np.multiply(indicator("conversion", memory), margins)
+            values = indicator("conversion", memory) * margins
         case "rating":
             scale = memory.notes.settings.learning
             share = share_bound(count(counters.RATING_SUM, LASTING), count(counters.RATED, LASTING))
-            return scale.lowest_rating + share * (scale.highest_rating - scale.lowest_rating)
+            values = scale.lowest_rating + share * (scale.highest_rating - scale.lowest_rating)
         case _:
             assert_never(by)
+    return values

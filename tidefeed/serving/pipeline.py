@@ -13,7 +13,7 @@ from tidefeed.models.kernels import Array, Row
 from tidefeed.models.online import bandit, cohorts
 from tidefeed.models.online.pool import Reach
 from tidefeed.models.online.users import FACTORS, HISTORY, VISIT
-from tidefeed.models.rerank import dpp, explore
+from tidefeed.models.rerank import dpp, explore, interests
 from tidefeed.serving import indicators, reasons
 from tidefeed.serving.filters import allowed_by
 from tidefeed.serving.messages import (
@@ -52,7 +52,7 @@ class Pipeline:
         ties = memory.users.ties(slot)
         found = stages.retrieve(memory.tables, memory.work, reach, ties, request.k)
         ranked = self._rank(slot, found)
-        columns = self._diversify(ranked, min(request.k, found))
+        columns = self._diversify(ranked, ties, min(request.k, found))
         items, numbers, personal = self._explain(columns)
         self._explore(reach, items, numbers)
         slate = self._slate(items, user_id, request.after, memory.users.row(slot)["rows"])
@@ -128,19 +128,20 @@ class Pipeline:
             stages.rank(self._memory.tables, self._memory.work, self._memory.users.alone(slot))
         return np.argsort(-self._chances[:found], kind="stable")
 
-    def _diversify(self, ranked: Array, length: int) -> Array:
+    def _diversify(self, ranked: Array, ties: Array, length: int) -> Array:
         settings = self._config.diversity
         if settings.kernel == "off" or length < 2:
             return ranked[:length]
-        vectors = np.empty((len(ranked), FACTORS), np.float32)
-        items = self._pool["item"][self._pool["shortlist"][ranked]]
-        stages.directions(self._memory.tables, items, vectors)
+        vectors = np.empty((len(ranked) + interests.SAMPLE, FACTORS), np.float32)
+        count = stages.vectors_for(self._memory.tables, self._memory.work, ties, ranked, vectors)
+        vectors, own = vectors[: len(ranked)], vectors[len(ranked) : count]
         quality = (self._chances[ranked] / self._chances[ranked[0]]) ** (1 / settings.temperature)
         shape = dpp.RBF if settings.kernel == "rbf" else dpp.GRAM, settings.alpha, settings.sigma
         factor = np.empty((settings.window + 2, len(ranked)), np.float32)
         picks = np.empty(length, np.int64)
         sliding = settings.mode == "sliding"
         dpp.select(quality, vectors, shape, settings.window, sliding, factor, picks)
+        interests.cover(vectors, own, picks)
         return ranked[picks]
 
     def _explain(self, columns: Array) -> tuple[list[SlateItem], list[int], bool]:

@@ -17,7 +17,7 @@ def load_tables(store: Store, items: int) -> Tables:
     tables = Tables(
         **{name: np.zeros(rows or capacity, dtype) for name, (dtype, rows) in LAYOUT.items()}
     )
-    ranker.initialise(tables.ranker[0], features.first_weights())
+    ranker.initialise(tables.ranker[0], features.first_weights(), features.OPTIONAL)
     for name, table in tables._asdict().items():
         pages = _pages(table)
         for number, page in store.scan(_prefix(name)):

@@ -127,7 +127,7 @@ class Learner:
         profile.attributes = merged_attributes(profile.attributes, change.attributes)
         if change.group is not UNSET:
             profile.group = None if change.group is None else str(change.group)
-            people.row(slot)["group"] = profile.group and cohorts.audience("", profile.group) or 0
+            people.row(slot)["group"] = cohorts.audience("", profile.group) if profile.group else 0
         people.save_profile(people.id_of(slot), profile)
 
     def _merge(self, user_id: str, visitor_id: str) -> None:

@@ -72,7 +72,7 @@ class Store:
         the disk whole or not at all, so a crash leaves this checkpoint or an earlier one.
         """
         batch, options = WriteBatch(raw_mode=True), WriteOptions()
-        options.disable_wal = True
+        options.disable_wal = True  # type: ignore[method-assign, assignment]  # a wrong stub
         for key, value in chain(self._pending.items(), changes):
             if value is None:
                 batch.delete(key)

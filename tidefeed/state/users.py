@@ -80,7 +80,8 @@ class Users:
         return msgspec.msgpack.decode(stored, type=Profile) if stored else Profile()
 
     def save_profile(self, user_id: str, profile: Profile | None) -> None:
-        self._store.put(b"p" + user_id.encode(), profile and msgspec.msgpack.encode(profile))
+        stored = None if profile is None else msgspec.msgpack.encode(profile)
+        self._store.put(b"p" + user_id.encode(), stored)
 
     def set_ties(self, slot: int, ties: Array) -> None:
         self.make_room(np.full(max(len(ties) - len(self.ties(slot)), 0), slot))

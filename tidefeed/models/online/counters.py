@@ -104,7 +104,8 @@ def merit(row: Row, everything: Row) -> float:
 def column_at(counters: Array, column: int, pace: int, clock: int) -> Array:
     """One count for every item, decayed to `clock`."""
     kept: Array = np.exp2((counters["last"] - clock) / HALF_LIVES[pace])
-    return np.multiply(counters["counts"][:, column, pace], kept)
+    kept *= counters["counts"][:, column, pace]
+    return kept
 
 
 def count_bound(count: Array) -> Array:

@@ -2,9 +2,9 @@
 
 Implicit: score = <taste_u + intent + mood, v_i>. The intent is a decaying sum of the recent items'
 cue vectors; the mood sums vectors for how active, how long idle and how deep in a session the user
-is. The loss is a softmax over the item and sampled negatives. Most negatives are the items of recent
-events: they are the hard ones, and they leave popularity to the counters. Steps are scaled by
-AdaGrad, with a ceiling on its sum so that vectors keep moving.
+is. The loss is a softmax over the item and sampled negatives. Most negatives are the items of
+recent events: they are the hard ones, and they leave popularity to the counters. Steps are scaled
+by AdaGrad, with a ceiling on its sum so that vectors keep moving.
 
 Rating: m + b_u + c_i + <w_u, v_i>, by SGD on the squared loss.
 """
@@ -33,12 +33,14 @@ NEGATIVES = 4
 ITEM_RATE, USER_RATE, MOOD_RATE, L2 = 0.3, 0.8, 0.05, 0.02
 MOST_ENERGY = 50.0
 RATING_RATE, RATING_L2 = 0.05, 0.02
+YOUNG = 10
 ECHOES = 2**14
 MOOD_STEPS = 24
 
 ITEM_FACTORS = row_type(
     ("energy", "f4"),  # the sum of squared gradients; 0 until the item is first learned
     ("cue_energy", "f4"),
+    ("steps", "i4"),  # counted up to YOUNG
     ("rating_bias", "f4"),
     ("vector", "f4", FACTORS),
     ("cue", "f4", FACTORS),
@@ -110,6 +112,7 @@ def learn(factors: Array, shared: Row, work: Row, user: Row, pool: Row, items: i
     for number in range(2, 1 + NEGATIVES):
         work.items[number] = shared.echoes[below(pool.random, min(shared.steps, ECHOES))]
     read_query(factors, shared, query, user, work)
+    _settle(factors[pool.step.item], work.intent)
     for index in range(FACTORS):
         work.whole[index] = user.taste[index] + work.intent[index] + work.mood[index]
     _contrast(factors, work)
@@ -123,6 +126,17 @@ def learn(factors: Array, shared: Row, work: Row, user: Row, pool: Row, items: i
             row, weight = factors[query.recent[age]], _cue_weight(query, age)
             row.cue_energy = _climb(row.cue, row.cue_energy, pull, size, weight, ITEM_RATE)
             row.dirty = 1
+
+
+@kernel
+def _settle(row: Row, intent: Array) -> None:
+    """Draw a young item towards the sessions it is met in. Gradients alone need far more visits."""
+    if row.steps < YOUNG:
+        row.steps += 1
+        share = 0.8 / (1 + row.steps)
+        for vector in (row.vector, row.cue):
+            scale(vector, 1 - share)
+            add_scaled(vector, intent, share / math.sqrt(dot(intent, intent) + 1e-6))
 
 
 @kernel

@@ -30,6 +30,9 @@ LEADS_TO_LAST, LIKE_LAST, RATING, CATEGORY, CONTENT, POPULARITY_GAP, AGE_GAP = r
 IDLE, ACTIVITY, DEPTH, UNKNOWN, LAST_POPULARITY, LAST_TREND, NICHE, BEST_VOTES, BEST_NEAR = range(
     1, ranker.SITUATION
 )
+# What only some sites send.
+OPTIONAL = [p.IN_GROUP, p.IN_CONTEXT, p.OWN, REWARD_RATE, GROUP_LIFT, PUBLISHED_AGO]
+OPTIONAL += [RATING, CATEGORY, CONTENT]
 THEME = 8  # recent items that the comparisons with the history read
 
 # Evidence x enters as log(1 + x × its scale).
@@ -63,6 +66,12 @@ def describe(tables: Tables, scratch: Row, user: Row) -> None:
         values = features[index]
         for column in range(ranker.padded(count)):
             values[column] = _half_log(values[column])
+    for column in range(count):
+        # Kept from the ranker, which could learn to cancel the rule that uses it.
+        sheet.aversion[column], features[p.NEAR_DISLIKED, column] = (
+            features[p.NEAR_DISLIKED, column],
+            0,
+        )
     _from_history(tables.counters, pool, sheet)
     for index in range(CENTRED, UNCENTRED):
         # These drift as the log grows. Their differences within a list do not.

@@ -102,8 +102,12 @@ def retrieve(neighbours: Array, counters: Array, pool: Row, reach: Reach) -> Non
 @kernel
 def spread(
     neighbours: Array, counters: Array, pool: Row, reach: Reach, item: int, column: int, by: float
-) -> None:
-    """Add `by` × co-occurrence / √(visitors of `item`) to one column, for each of its neighbours."""
+) -> int:
+    """Add `by` × co-occurrence / √(visitors of `item`) to one column, for each neighbour.
+
+    Returns the slot of the strongest one that may be shown.
+    """
+    best_slot, best = p.BARRED, f32(0)
     row = neighbours[item]
     by *= decay(pool.query.clock - row.stamp, HALF_LIFE)
     by /= math.sqrt(counters[item].counts[VISITORS, LASTING] + SHRINKAGE)
@@ -113,8 +117,11 @@ def spread(
         slot = slot_of(pool, reach, row.items[place])
         strength = f32(by) * (row.counts[place, AFTER] + row.counts[place, BEFORE])
         pool.evidence[slot, column] += strength
-        if column != p.NEAR_DISLIKED:
+        if column != p.NEAR_DISLIKED and slot != p.BARRED:
             _vouch(pool, slot, item, strength)
+            if strength > best:
+                best_slot, best = slot, strength
+    return best_slot
 
 
 @kernel

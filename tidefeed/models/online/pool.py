@@ -70,7 +70,7 @@ POOL = np.dtype(
         ("shortlist", "i4", MOST_CANDIDATES),  # slots
         ("candidates", "i8"),
         ("bands", "i4", STRENGTH_BANDS),
-        ("chosen", "i4", MOST_CANDIDATES),
+        ("chosen", "i4", MOST_CANDIDATES + HISTORY),
         ("random", "u8", 1),
         ("query", QUERY),
         ("step", STEP),
@@ -106,7 +106,7 @@ def slot_of(pool: Row, reach: Reach, item: int) -> int:
     slot: int = reach.marks[item] - pool.base
     if slot >= 0:
         return slot
-    slot = pool.found
+    slot = int(pool.found)
     if slot == MOST_FOUND or not eligible(pool.query, reach, item):
         return BARRED
     pool.found += 1

@@ -38,7 +38,7 @@ SHEET = np.dtype(
         ("features", "f4", (FEATURES, MOST_CANDIDATES)),
         ("hidden", "f4", (HIDDEN, MOST_CANDIDATES)),
         ("scores", "f4", MOST_CANDIDATES),
-        ("bonus", "f4", MOST_CANDIDATES),  # what is added by rule, outside the network
+        ("aversion", "f4", MOST_CANDIDATES),  # closeness to what the user has turned down
         ("chances", "f4", MOST_CANDIDATES),
         ("gradient", "f4", (ROWS, HIDDEN)),
         ("offset", "f4", HIDDEN),
@@ -49,9 +49,11 @@ SHEET = np.dtype(
 )
 
 
-def initialise(ranker: Row, linear: Array) -> None:
+def initialise(ranker: Row, linear: Array, dormant: list[int]) -> None:
+    """`dormant` features may be absent for long, so they start with no say in the network."""
     # RandomState's stream is frozen, so every NumPy version starts from the same weights.
     drawn = np.random.RandomState(0).normal(0, 1 / math.sqrt(OUT), (OUT, HIDDEN))
+    drawn[dormant] = 0
     ranker["weights"][:, :OUT] = drawn
     ranker["weights"][:, LINEAR:] = np.pad(linear, (0, -FEATURES % HIDDEN)).reshape(-1, HIDDEN)
     ranker["dirty"] = 1

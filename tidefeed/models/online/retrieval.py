@@ -5,7 +5,7 @@ from tidefeed.models.online import cohorts, counters, neighbours, sessions
 from tidefeed.models.online import pool as p
 from tidefeed.models.online.pool import Reach
 from tidefeed.models.online.tables import Tables
-from tidefeed.models.online.users import DISLIKED, HISTORY, SEEN, SKIPPED
+from tidefeed.models.online.users import DISLIKED, HISTORY, SEEN, SKIPPED, sample_liked
 
 FROM_NEIGHBOURS, FROM_SESSIONS, FROM_COHORTS, FROM_BOARDS = 50, 40, 20, (15, 35, 20)
 OLD_SESSION = 0.5  # what a visit counts for once a newer session has begun
@@ -71,30 +71,15 @@ def _offer_own(pool: Row, reach: Reach, ties: Array) -> None:
 @kernel
 def _follow_ties(tables: Tables, pool: Row, reach: Reach, ties: Array) -> None:
     """Spread from the latest dislikes, and from items evenly spaced over the user's whole past."""
-    liked, dislikes = 0, 0
-    for place in range(len(ties) - 1, -1, -1):
-        tie = ties[place]
-        liked += tie.flags & (SEEN | DISLIKED | SKIPPED) == SEEN
+    lists, rows, dislikes = tables.neighbours, tables.counters, 0
+    for tie in ties[::-1]:
         if tie.flags & (DISLIKED | SKIPPED) and dislikes < DISLIKES:
             dislikes += 1
             by = 1.0 if tie.flags & DISLIKED else 0.2
-            neighbours.spread(
-                tables.neighbours, tables.counters, pool, reach, tie.item, p.NEAR_DISLIKED, by
-            )
-    old = liked - neighbours.CONTEXT
-    if old <= 0:
-        return
-    stride, passed = max(old / OLD_ITEMS, 1.0), 0.0
-    due = stride / 2
-    for tie in ties:
-        passed += tie.flags & (SEEN | DISLIKED | SKIPPED) == SEEN
-        if passed > old:
-            break
-        if passed > due:
-            due += stride
-            neighbours.spread(
-                tables.neighbours, tables.counters, pool, reach, tie.item, p.NEAR_OLD, 0.1
-            )
+            neighbours.spread(lists, rows, pool, reach, tie.item, p.NEAR_DISLIKED, by)
+    old = sample_liked(ties, neighbours.CONTEXT // 2, pool.chosen[:OLD_ITEMS])
+    for item in pool.chosen[:old]:
+        p.shortlist(pool, neighbours.spread(lists, rows, pool, reach, item, p.NEAR_OLD, 0.1))
 
 
 @kernel

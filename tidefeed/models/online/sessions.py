@@ -93,7 +93,7 @@ def retrieve(
             continue
         age = matches.age[entry]
         vote = f32(matches.similarity[entry] / math.sqrt(max(basket.size, 1)) / (1 + age))
-        fresh = vote * decay(np.uint32(totals.baskets - basket.number), FRESH_HALF_LIFE)
+        fresh = vote * decay((totals.baskets - basket.number) % 2**32, FRESH_HALF_LIFE)
         matched = find(basket.items, query.recent[age])
         for place in range(basket.size):
             slot = slot_of(pool, reach, basket.items[place])

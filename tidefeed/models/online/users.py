@@ -150,6 +150,26 @@ def note_opinion(tie: Row, weight: float) -> None:
 
 
 @kernel
+def is_liked(tie: Row) -> bool:
+    return bool(tie.flags & (SEEN | DISLIKED | SKIPPED) == SEEN)
+
+
+@kernel
+def sample_liked(ties: Array, newest_skipped: int, items: Array) -> int:
+    """Fill `items` with liked items evenly spaced over the user's past. Returns how many."""
+    liked = -newest_skipped
+    for tie in ties:
+        liked += is_liked(tie)
+    wanted, count, passed = min(liked, len(items)), 0, 0
+    for tie in ties:
+        passed += is_liked(tie)
+        if count < wanted and passed * wanted > (count + 0.5) * liked:
+            items[count] = tie.item
+            count += 1
+    return count
+
+
+@kernel
 def visits_after(user: Row, time: float) -> int:
     """How much of the history follows `time`. A late event's context is the rest."""
     first = 0

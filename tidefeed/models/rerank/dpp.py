@@ -78,11 +78,12 @@ def _extend(factor: Array, held: int, pick: int, residual: Array) -> None:
     row = factor[held]
     for earlier in range(held):
         add_scaled(row, factor[earlier], -factor[earlier, pick])
-    # With α over 1 the kernel can be indefinite; what would go negative is clipped to zero.
     inverse = f32(1 / math.sqrt(residual[pick]) if residual[pick] > EXHAUSTED else 0)
     for item in range(len(row)):
-        row[item] *= inverse
-        residual[item] -= row[item] * row[item]
+        # Rounding, or α over 1, can ask for more than is left. The residual is clipped at zero.
+        most = np.sqrt(residual[item])
+        row[item] = min(max(row[item] * inverse, -most), most)
+        residual[item] = max(residual[item] - row[item] * row[item], f32(0))
 
 
 @kernel

@@ -10,7 +10,6 @@ from tidefeed.models.online.tables import Tables
 PROTECTED = 3  # the first positions, which exploration leaves alone
 CONTENDERS = 24
 WELL_KNOWN = 30.0  # visitors plus exposure
-NEWEST = 64
 LITTLE_KNOWN, UNUSUAL_CATEGORY = 1, 2
 
 
@@ -33,7 +32,7 @@ def pick(
 ) -> tuple[int, int]:
     """Let the bandit choose among a random draw of items worth trying. Returns (item, why).
 
-    Half of the draw is from the newest items. The item is 0 if none qualifies.
+    Half of the draw leans to the newest items. The item is 0 if none qualifies.
     """
     pool, items = work[0].pool, tables.totals[0].items
     query = pool.query
@@ -41,9 +40,13 @@ def pick(
     wander = uniform(pool.random) < epsilon
     best, best_appeal, best_why = 0, -1.0, 0
     for draw in range(CONTENDERS):
-        item = items - below(pool.random, min(items, NEWEST) if draw % 2 else items)
-        why = _why(tables, query, item)
-        if why == 0 or p.slot_of(pool, reach, item) == p.BARRED or _among(taken, item):
+        newer = (
+            int((items + 1) ** uniform(pool.random)) - 1 if draw % 2 else below(pool.random, items)
+        )
+        item = max(items - newer, 1)
+        why, slot = _why(tables, query, item), p.slot_of(pool, reach, item)
+        unwanted = slot == p.BARRED or pool.evidence[slot, p.NEAR_DISLIKED] > 0
+        if why == 0 or unwanted or _among(taken, item):
             continue
         wins, losses = bandit.belief(tables.arms, tables.group_arms, group, item, query.clock)
         appeal = bandit.appeal(policy, wins, losses, wander, pool.random)
