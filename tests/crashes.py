@@ -17,7 +17,7 @@ CONFIG = {"storage": {"checkpoint_rows": 4000, "hot_users": 300, "log_gigabytes"
 
 
 def batch(number):
-    """Every batch brings the same number of views with no id, so the count tells how many are in."""
+    """Each batch has one marker with no event id, so their count tells how many batches are in."""
     marker = [
         {"user_id": f"m{number}", "item_id": "i0", "event_type": "marker", "timestamp": START}
     ]

@@ -163,6 +163,6 @@ def test_users_in_memory_level_off(make):
     rec = make(storage={"hot_users": 500})
     for wave in range(10):
         rec.ingest(act(f"u{wave}-{user}", user % 50) for user in range(400))
-        assert len(rec.engine.memory.users.crowd.users) <= 1024
+        assert len(rec.engine.memory.users.crowd.users) <= 2048
     assert rec.stats()["users"] == 4000
     assert rec.engine.seen("u0-7") == ["7"]

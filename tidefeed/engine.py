@@ -37,7 +37,7 @@ class Engine:
     def __init__(self, folder: Path | str, config: Config, read_only: bool = False) -> None:
         self._config = config
         self.wanted_settings = Settings(config.weights, config.learning)
-        self.memory = Memory(Path(folder), self.wanted_settings, read_only)
+        self.memory = Memory(Path(folder), config, read_only)
         self._learner, self._pipeline = Learner(self.memory), Pipeline(self.memory, config)
         self.position = self.memory.store.position  # of the next record to learn
         self._unsaved_rows = 0
@@ -111,16 +111,15 @@ class Engine:
 
     @property
     def checkpoint_due(self) -> bool:
-        limits = self._config.storage
-        too_many_users = self.memory.users.is_full(limits.hot_users)
-        return self._unsaved_rows >= limits.checkpoint_rows or too_many_users
+        too_many_rows = self._unsaved_rows >= self._config.storage.checkpoint_rows
+        return too_many_rows or self.memory.users.is_full()
 
     def checkpoint(self) -> None:
         """Save the state. The log must already hold, durably, every record before `position`."""
         with self._changing():
             self.memory.checkpoint(self.position)
             self._unsaved_rows = 0
-            if self.memory.users.is_full(self._config.storage.hot_users):
+            if self.memory.users.is_full():
                 self.memory.users.evict()
 
     def digest(self) -> str:

@@ -39,8 +39,10 @@ def test_space_saving_keeps_whatever_is_frequent(stream):
 
 @given(st.lists(st.just(0.0) | st.floats(1e-4, 1e3), max_size=80), st.integers(0, 30))
 def test_strongest_is_a_top_k_to_within_a_band(values, most):
-    strengths, chosen = np.array(values, np.float32), np.zeros(30, np.int32)
-    count = kernels.strongest(strengths, most, np.zeros(kernels.STRENGTH_BANDS, np.int32), chosen)
+    strengths, chosen = np.array(values, np.float32), np.zeros(31, np.int32)
+    count = kernels.strongest(
+        strengths, most, np.zeros(kernels.STRENGTH_BANDS + 8, np.int32), chosen
+    )
     assert count == len(set(chosen[:count])) == min(most, np.count_nonzero(strengths))
     left_out = np.delete(strengths, chosen[:count])
     assert left_out.max(initial=0) <= 1.0625 * strengths[chosen[:count]].min(initial=np.inf)

@@ -13,7 +13,10 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 from numba.core.types import unliteral
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
@@ -49,6 +52,26 @@ def kernel(function: Function) -> Function:
 def row_type(*fields: tuple[Any, ...]) -> np.dtype[np.void]:
     """A table's row. A kernel that changes one sets `dirty`, and the next checkpoint saves it."""
     return np.dtype([("dirty", "u1"), *fields], align=True)
+
+
+@intrinsic
+def _prefetch(_: Any, array: Any, offset: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.gep(builder.bitcast(data, cgutils.voidptr_t), [arguments[1]])
+        hints = [cgutils.int32_t(hint) for hint in (1, 3, 1)]  # to write, keep close, data
+        shape = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        hint = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(hint, [address, *hints])
+
+    return numba.void(array, numba.intp), emit
+
+
+@kernel
+def prefetch(table: Array, row: int, size: int) -> None:
+    """Start loading the first `size` bytes of a row that will soon be needed."""
+    for offset in range(0, size + 63, 64):
+        _prefetch(table, row * table.itemsize + offset)
 
 
 @kernel
@@ -158,11 +181,13 @@ def strongest(strengths: Array, most: int, bands: Array, chosen: Array) -> int:
     """Write the indexes of up to `most` of the largest positive strengths to `chosen`, unsorted.
 
     Strengths within about 4% of the cut count as equal, and the earlier ones win. `bands` is
-    scratch space of STRENGTH_BANDS integers. Returns how many were chosen.
+    scratch space of STRENGTH_BANDS + 8 integers, and `chosen` has a place to spare.
+    Returns how many were chosen.
     """
     clear(bands)
-    for strength in strengths:
-        bands[_band(strength)] += 1
+    for index in range(len(strengths)):
+        # Zeros are common. Spread over idle counters, each need not wait for the one before.
+        bands[_band(strengths[index]) if strengths[index] > 0 else STRENGTH_BANDS + index % 8] += 1
     cut, room = STRENGTH_BANDS - 1, most
     while cut > 0 and bands[cut] < room:
         room -= bands[cut]
@@ -170,8 +195,8 @@ def strongest(strengths: Array, most: int, bands: Array, chosen: Array) -> int:
     count = 0
     for index in range(len(strengths)):
         band = _band(strengths[index])
-        if band > cut or (band == cut and room > 0 and strengths[index] > 0):
-            room -= band == cut
-            chosen[count] = index
-            count += 1
+        on_the_cut = (band == cut) & (room > 0) & (strengths[index] > 0)
+        chosen[count] = index  # kept only if counted, which spares a branch that nothing predicts
+        count += (band > cut) | on_the_cut
+        room -= on_the_cut
     return count

@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from tidefeed.config import Config
 from tidefeed.models import dedupe
 from tidefeed.models.kernels import Array, Row
 from tidefeed.models.online.pool import Reach
@@ -30,12 +31,13 @@ class Notes(msgspec.Struct):
 
 
 class Memory:
-    def __init__(self, folder: Path, first_settings: Settings, read_only: bool) -> None:
+    def __init__(self, folder: Path, config: Config, read_only: bool) -> None:
+        first_settings = Settings(config.weights, config.learning)
         self.store = Store(folder, read_only)
         stored = self.store.get(_NOTES)
         self.notes = msgspec.msgpack.decode(stored, type=Notes) if stored else Notes(first_settings)
         self.catalogue = Catalogue(self.store)
-        self.users = Users(self.store)
+        self.users = Users(self.store, config.storage.hot_users)
         self.slates = Slates(self.store)
         self.tables = arrays.load_tables(self.store, len(self.catalogue))
         self.totals: Row = self.tables.totals[0]

@@ -29,8 +29,8 @@ class Profile(msgspec.Struct):
 
 
 class Users:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, most_hot: int) -> None:
+        self._store, self._most_hot = store, most_hot
         self.evict()
 
     def evict(self) -> None:
@@ -38,9 +38,11 @@ class Users:
         self._slots: dict[str, int] = {}
         self._ids = [""]  # by slot; empty once a user is merged away or forgotten
         self._ties_used = 0
-        self.crowd = crowd.empty(1024)
+        # Zeroed memory costs nothing until it is touched, and growing would mean copying.
+        self.crowd = crowd.empty(min(self._most_hot * 5 // 4 + 1, 2**19))
 
-    def is_full(self, most: int) -> bool:
+    def is_full(self) -> bool:
+        most = self._most_hot
         return len(self._ids) > most or self._ties_used > max(most * _MOST_HOT_TIES_EACH, 2**20)
 
     def find(self, user_id: str) -> int:

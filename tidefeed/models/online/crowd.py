@@ -23,7 +23,7 @@ class Crowd(NamedTuple):
 
 def empty(size: int) -> Crowd:
     starts, rooms, coming = np.zeros((3, size), np.int64)
-    return Crowd(np.zeros(size, USER), starts, rooms, coming, np.zeros(size, TIE))
+    return Crowd(np.zeros(size, USER), starts, rooms, coming, np.zeros(16 * size, TIE))
 
 
 @kernel

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tidefeed.models.kernels import Array, Row, kernel, scramble
+from tidefeed.models.kernels import Array, Row, kernel, prefetch, scramble
 from tidefeed.models.online import (
     bandit,
     cohorts,
@@ -46,7 +46,9 @@ class Batch(NamedTuple):
 @kernel
 def learn_batch(tables: Tables, work: Array, reach: Reach, crowd: Crowd, batch: Batch) -> None:
     scratch = work[0]
-    for row in batch.rows:
+    for number, row in enumerate(batch.rows):
+        if number + 2 < len(batch.rows):
+            _look_ahead(tables, crowd, batch, batch.rows[number + 1], batch.rows[number + 2])
         slot, item = batch.user_slots[row.user], batch.items[row.item]
         user = crowd.users[slot]
         ties = crowd.ties[crowd.starts[slot] : crowd.starts[slot] + crowd.rooms[slot]]
@@ -61,6 +63,26 @@ def learn_batch(tables: Tables, work: Array, reach: Reach, crowd: Crowd, batch: 
             for index in range(p.CONTEXTS):
                 scratch.pool.query.contexts[index] = batch.contexts[row.context, index]
             _learn_interaction(tables, scratch, reach, user, ties, row)
+
+
+@kernel
+def _look_ahead(tables: Tables, crowd: Crowd, batch: Batch, following: Row, then: Row) -> None:
+    """Learning mostly waits for memory, so the next rows' parts are fetched during this one."""
+    slot, item = batch.user_slots[then.user], batch.items[then.item]
+    prefetch(crowd.users, slot, 384)
+    prefetch(crowd.starts, slot, 1)
+    prefetch(crowd.rooms, slot, 1)
+    prefetch(tables.counters, item, tables.counters.itemsize)
+    prefetch(tables.factors, item, tables.factors.itemsize)
+    prefetch(tables.postings, item, 1)
+    prefetch(tables.neighbours, item, 256)
+    slot = batch.user_slots[following.user]
+    user = crowd.users[slot]
+    prefetch(crowd.ties, crowd.starts[slot] + max(user.ties - 8, 0), 256)
+    prefetch(tables.baskets, user.history[0].basket % sessions.BASKETS, 1)
+    for visit in user.history[: min(user.visits, neighbours.WINDOW)]:
+        prefetch(tables.neighbours, visit.item, 256)
+        prefetch(tables.factors, visit.item, tables.factors.itemsize)
 
 
 @kernel

@@ -69,7 +69,7 @@ POOL = np.dtype(
         ("base", "i8"),
         ("shortlist", "i4", MOST_CANDIDATES),  # slots
         ("candidates", "i8"),
-        ("bands", "i4", STRENGTH_BANDS),
+        ("bands", "i4", STRENGTH_BANDS + 8),
         ("chosen", "i4", MOST_CANDIDATES + HISTORY),
         ("random", "u8", 1),
         ("query", QUERY),

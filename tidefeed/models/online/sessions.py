@@ -8,7 +8,18 @@ import math
 
 import numpy as np
 
-from tidefeed.models.kernels import Array, Row, clear, decay, f32, find, kernel, row_type, strongest
+from tidefeed.models.kernels import (
+    Array,
+    Row,
+    clear,
+    decay,
+    f32,
+    find,
+    kernel,
+    prefetch,
+    row_type,
+    strongest,
+)
 from tidefeed.models.online import pool as p
 from tidefeed.models.online.pool import Reach, slot_of
 
@@ -87,6 +98,8 @@ def retrieve(
     query = pool.query
     count = _match(postings, matches, query)
     voters = strongest(matches.similarity[:count], VOTERS, pool.bands, pool.chosen)
+    for entry in pool.chosen[:voters]:
+        prefetch(baskets, matches.number[entry] % BASKETS, 1)
     for entry in pool.chosen[:voters]:
         basket = baskets[matches.number[entry] % BASKETS]
         if basket.number != matches.number[entry] or basket.owner == query.serial:
