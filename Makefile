@@ -9,6 +9,8 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest $(ARGS)
+	# The kernels once more, with every array access checked.
+	$(if $(ARGS),,NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q tests/models tests/test_lists.py)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """What a caller can rely on in a list."""
 
 import math
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ from scenes import START, act, ids, item, shown, tastes
 
 import tidefeed
 from tidefeed.models.online.users import MOST_TIES
+from tidefeed.streams.simulator import Shop
 
 PLAIN = {"explore": {"share": 0}, "diversity": {"kernel": "off"}}
 
@@ -34,6 +36,14 @@ def test_one_click_changes_the_next_list(rec):
     assert ids(slate)[0][0] == "b"
     assert "b1" in slate.items[0].reasons[0]
     assert all(entry.reasons and math.isfinite(entry.score) for entry in slate.items)
+
+
+def test_a_list_asked_for_right_after_a_click_is_the_list_for_the_next_click(rec):
+    rec.ingest(Shop(0).organic(20_000))
+    now = time.time()
+    rec.ingest([act("me", "sku-7", timestamp=now)])
+    at_once, a_little_later = (rec.recommend("me", now=now + gap, record=False) for gap in (0, 10))
+    assert at_once == a_little_later
 
 
 def test_taste_groups_get_different_lists_and_fallbacks_show_in_the_stats(rec):

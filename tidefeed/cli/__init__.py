@@ -5,6 +5,7 @@ import sys
 import typer
 
 from tidefeed.cli import demo, evaluate, import_, query, replay, serve
+from tidefeed.cli.common import printable
 from tidefeed.errors import TidefeedError
 
 app = typer.Typer(
@@ -26,5 +27,5 @@ def main() -> None:
     try:
         app(prog_name="tidefeed")
     except TidefeedError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         sys.exit(1)

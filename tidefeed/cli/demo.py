@@ -58,7 +58,7 @@ def demo(
 
 
 def _learn(recommender: "Recommender", shop: "Shop") -> None:
-    notices.print("Starting. The first run compiles the models, which takes about a minute.")
+    notices.print("Starting. The first run compiles the models, which takes up to a minute.")
     with notices.status("Learning the shop"):
         recommender.engine.warm()
         recommender.ingest(shop.organic(HISTORY))

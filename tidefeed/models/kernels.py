@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba.core import cgutils
 from numba.core.types import unliteral
 from numba.extending import intrinsic
@@ -54,17 +54,20 @@ def row_type(*fields: tuple[Any, ...]) -> np.dtype[np.void]:
     return np.dtype([("dirty", "u1"), *fields], align=True)
 
 
-@intrinsic
-def _prefetch(_: Any, array: Any, offset: Any) -> Any:
+def _emit_prefetch(_: Any, array: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
         address = builder.gep(builder.bitcast(data, cgutils.voidptr_t), [arguments[1]])
         hints = [cgutils.int32_t(hint) for hint in (1, 3, 1)]  # to write, keep close, data
         shape = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
-        hint = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        builder.call(hint, [address, *hints])
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch.p0", (), shape), [address, *hints]
+        )
 
     return numba.void(array, numba.intp), emit
+
+
+_prefetch: Any = intrinsic(_emit_prefetch)
 
 
 @kernel

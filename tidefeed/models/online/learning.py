@@ -147,6 +147,8 @@ def _learn_interaction(
         if step.weight > 0:
             _train_ranker(tables, scratch, reach, user, ties[: user.ties], tie)
             _reward(tables, rules, user, tie, row)
+        if len(earlier) > 0 and not tie.flags & users.SEEN:
+            retrieval.note_pause(totals, row.time - earlier[0].time)
         totals.clock += 1
         step.clock = totals.clock
         basket = _learn_step(tables, scratch, user, earlier, session)

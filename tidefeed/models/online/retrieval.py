@@ -1,5 +1,7 @@
 """From a user and a moment to a shortlist: each source adds what it finds to the pool."""
 
+import math
+
 from tidefeed.models.kernels import Array, Row, dot, kernel
 from tidefeed.models.online import cohorts, counters, neighbours, sessions
 from tidefeed.models.online import pool as p
@@ -19,7 +21,8 @@ def set_query(query: Row, totals: Row, user: Row, earlier: Array, now: float, se
     query.now, query.clock, query.restricted = now, totals.clock, totals.restricted
     query.serial, query.group = user.serial, user.group
     query.recents, query.in_session = min(len(earlier), HISTORY), 0
-    query.idle = max(now - earlier[0].time, 0) if len(earlier) > 0 else 0
+    # A list is asked for right after a click, but the next click comes a pause later.
+    query.idle = max(now - earlier[0].time, math.expm1(totals.short_pause)) if len(earlier) else 0
     usual = 0.0
     for visit in earlier[: query.recents]:
         usual += visit.weight / query.recents
@@ -29,6 +32,13 @@ def set_query(query: Row, totals: Row, user: Row, earlier: Array, now: float, se
         query.emphasis[age] = (visit.weight / usual) ** 0.5
         query.emphasis[age] *= 1.0 if visit.session == earlier[0].session else OLD_SESSION
         query.in_session += visit.session == session
+
+
+@kernel
+def note_pause(totals: Row, seconds: float) -> None:
+    """Track the lower quartile by stochastic approximation."""
+    is_shorter = math.log1p(seconds) < totals.short_pause
+    totals.short_pause = max(totals.short_pause + 0.02 * (0.25 - is_shorter), 0.0)
 
 
 @kernel

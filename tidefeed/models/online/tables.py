@@ -33,6 +33,7 @@ TOTALS = row_type(
     ("slates", "i8"),
     ("fallback_slates", "i8"),
     ("example_credit", "f8"),
+    ("short_pause", "f8"),  # log(1 + seconds): the lower quartile of the gaps between visits
 )
 RULES = np.dtype(
     [
