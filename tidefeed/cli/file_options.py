@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 
 from tidefeed.cli.common import notices, printable
+from tidefeed.config import Kafka
 from tidefeed.errors import InputError
 
 if TYPE_CHECKING:
@@ -49,6 +50,9 @@ NoHeaderOption = Annotated[
     bool, _option("--no-header", "", "The first row is data. Columns are numbered from 1.")
 ]
 EncodingOption = Annotated[str, _option("--encoding", "NAME", "The encoding of text files.")]
+MappingOption = Annotated[
+    str | None, _option("--mapping", "TOPIC", "Read as that topic of `kafka.sources` is read.")
+]
 
 
 def file_options(
@@ -81,10 +85,23 @@ def file_options(
         header=not no_header,
         encoding=encoding,
     )
-    return options if since is None else replace(options, since=_instant(since, timezone))
+    return options if since is None else replace(options, since=instant(since, timezone))
 
 
-def _instant(text: str, timezone: str) -> float:
+def source_mapping(settings: Kafka, topic: str, flags: "FileOptions") -> "FileOptions":
+    """The mapping of a source topic, with the flags that were given laid over it."""
+    from msgspec import to_builtins
+    from msgspec.structs import replace
+
+    from tidefeed.streams.files.options import source_options
+
+    for source in settings.sources:
+        if source.topic == topic:
+            return replace(source_options(source), **to_builtins(flags))
+    raise InputError(f"--mapping: the setting `kafka.sources` has no topic {topic!r}")
+
+
+def instant(text: str, timezone: str, flag: str = "--since") -> float:
     from tidefeed.streams.files import FileOptions
     from tidefeed.streams.files.spellings import TimeReader
     from tidefeed.streams.times import to_seconds
@@ -93,7 +110,7 @@ def _instant(text: str, timezone: str) -> float:
         return to_seconds(TimeReader(FileOptions(timezone=timezone), lambda: [text]).read(text))
     except ValueError:
         raise InputError(
-            f"--since takes a time such as 2024-01-31T09:30 or an epoch number, not {text!r}"
+            f"{flag} takes a time such as 2024-01-31T09:30 or an epoch number, not {text!r}"
         ) from None
 
 

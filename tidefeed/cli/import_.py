@@ -15,6 +15,7 @@ from tidefeed.cli.common import (
     printable,
     results,
 )
+from tidefeed.config import load_config
 from tidefeed.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ def import_(
     decimal: reading.DecimalOption = None,
     no_header: reading.NoHeaderOption = False,
     encoding: reading.EncodingOption = "utf-8",
+    mapping: reading.MappingOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -47,6 +49,8 @@ def import_(
     options = reading.file_options(
         column, event_type, timezone, since, time_format, decimal, no_header, encoding
     )
+    if mapping is not None:
+        options = reading.source_mapping(load_config(config).kafka, mapping, options)
     result = import_files(files or (), data, items, options, config, reading.progress_bar)
     _print_layouts(result)
     reading.print_problems(result.problems)

@@ -37,10 +37,10 @@ class Batch:
 
     def parts(self, arrived: float) -> list[Part]:
         if self._numbers["is_document"].any():
-            return pack(self._events(), arrived).parts
+            return pack(self.events(), arrived).parts
         return [self._activity(arrived)]
 
-    def _events(self) -> list[Event]:
+    def events(self) -> list[Event]:
         found = self._workspace.run(
             f"""SELECT document, user_id, item_id, event_type, CASE WHEN timed THEN place / 1e3 END,
                 event_id, session_id, value, slate_id {self._stretch}"""

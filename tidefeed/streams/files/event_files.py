@@ -8,6 +8,7 @@ from typing import Self
 import msgspec
 from msgspec.structs import replace
 
+from tidefeed.streams.events import Event
 from tidefeed.streams.files.batches import Batch, used_columns
 from tidefeed.streams.files.options import FileOptions
 from tidefeed.streams.files.problems import Problems, display_name
@@ -81,12 +82,16 @@ class EventFiles:
     def records(self, size: int) -> Iterator[tuple[Record, int]]:
         """Log records that end with their marks, each with the number of rows that it holds."""
         with self._workspace.reading("the files"):
-            self._sort()
-            used = used_columns(self._workspace)
-            for start in range(0, self.total, size):
-                batch, arrived = Batch(self._workspace, used, start, size), time.time()
+            for batch in self._sorted(size):
+                arrived = time.time()
                 marks = (Mark(self._mark_names[file], at) for file, at in batch.last_rows().items())
                 yield Record(arrived, [*batch.parts(arrived), *marks]), len(batch)
+
+    def events(self, size: int) -> Iterator[Event]:
+        """The events one by one, read `size` at a time."""
+        with self._workspace.reading("the files"):
+            for batch in self._sorted(size):
+                yield from batch.events()
 
     def skip_imported(self, marks: Mapping[str, Sequence[int]]) -> None:
         """Leave out the rows that earlier imports, under any options, have marked."""
@@ -135,6 +140,11 @@ class EventFiles:
         (removed,) = self._row(f"DELETE FROM events WHERE {condition}")
         self.total -= removed
         return removed
+
+    def _sorted(self, size: int) -> Iterator[Batch]:
+        self._sort()
+        used = used_columns(self._workspace)
+        return (Batch(self._workspace, used, start, size) for start in range(0, self.total, size))
 
     def _sort(self) -> None:
         """Make `rowid` count the rows in order. Many logs are in order already."""

@@ -1,12 +1,13 @@
 """What a user can say about how files are to be read."""
 
 import io
-from typing import Literal
+from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
-from tidefeed.errors import InputError
+from tidefeed.config import Source
+from tidefeed.errors import ConfigError, InputError
 from tidefeed.streams.events import MAX_TYPE_LENGTH
 from tidefeed.streams.files.fields import EVENT_FIELDS, ITEM_FIELDS
 
@@ -24,10 +25,13 @@ class FileOptions(Struct, frozen=True, omit_defaults=True):
     decimal: Literal[".", ","] | None = None
     header: bool = True
     encoding: str = "utf-8"
+    # For JSON alone, where a column may also be a path such as `actor.id`.
+    constants: dict[str, Any] = {}  # field to its value in every event
+    where: dict[str, list[Any]] = {}  # column to the values that let a row pass
 
     def __post_init__(self) -> None:
         known = dict.fromkeys([*EVENT_FIELDS, *ITEM_FIELDS, CATALOGUE_ITEM_ID])
-        for field in self.columns.keys() - known:
+        for field in {*self.columns, *self.constants} - {*known}:
             raise InputError(f"--column: {field!r} is no field. The fields: {', '.join(known)}")
         for name in (self.event_type, *self.event_types.values()):
             if name is not None and not 0 < len(name) <= MAX_TYPE_LENGTH:
@@ -48,3 +52,19 @@ class FileOptions(Struct, frozen=True, omit_defaults=True):
             io.TextIOWrapper(io.BytesIO(), self.encoding)
         except LookupError:
             raise InputError(f"--encoding: {self.encoding!r} is not a text encoding") from None
+
+
+def source_options(source: Source) -> FileOptions:
+    """The mapping of a source topic."""
+    try:
+        return FileOptions(
+            columns=source.columns,
+            constants=source.constants,
+            where={key: v if isinstance(v, list) else [v] for key, v in source.where.items()},
+            event_types=source.event_types,
+            timezone=source.timezone,
+            time_format=source.time_format,
+        )
+    except InputError as error:
+        cause = str(error).removeprefix("--")
+        raise ConfigError(f"bad setting: the source {source.topic}: {cause}") from None

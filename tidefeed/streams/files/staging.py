@@ -4,9 +4,8 @@ Plain rows go there as columns, in one query. Every other row is judged in Pytho
 `rows.interaction`, and if it is good it goes there as the JSON `document` of its event.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from functools import cached_property, lru_cache, partial
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -14,6 +13,7 @@ import msgspec
 from tidefeed.errors import InputError
 from tidefeed.streams.events import Event, Impression, Interaction
 from tidefeed.streams.files import rows
+from tidefeed.streams.files.documents import JsonMapping
 from tidefeed.streams.files.fields import EVENT_FIELDS, recognise
 from tidefeed.streams.files.options import FileOptions
 from tidefeed.streams.files.plain_rows import UNTIMED, plain_rows_query
@@ -54,6 +54,8 @@ class Stager:
 
     def _stage_table(self) -> Staged:
         workspace, options, named = self._workspace, self._options, self._options.columns
+        if options.constants or options.where:
+            raise InputError(f"{self._source.path}: `constants` and `where` need JSON Lines")
         table = open_table(workspace, self._source, EVENT_FIELDS, named, options.header)
         found = recognise(table.columns, EVENT_FIELDS, named)
         rows.require_fields(self._source, table.columns, found, EVENT_FIELDS, named)
@@ -81,20 +83,22 @@ class Stager:
         keys, named = list(reader.keys), self._options.columns
         found = recognise(keys, EVENT_FIELDS, named)
         if keys and (named or not reader.good):
-            rows.require_fields(self._source, keys, found, EVENT_FIELDS, named)
+            given = found | dict.fromkeys(self._options.constants, "")
+            rows.require_fields(self._source, keys, given, EVENT_FIELDS, named)
         return Staged(keys, found, self._problems)
 
     def _add_documents(
         self,
         numbered: Iterable[tuple[Any, ...]],
-        to_event: Callable[[Raw], Event],
+        to_event: Callable[[Raw], Event | None],
         line_of: Callable[[int], int],
     ) -> None:
         path, latest = self._workspace.new_file(), -1
         with path.open("wb") as out:
             for row, raw in numbered:
                 with rows.judging(self._source, row, self._problems, line_of):
-                    event = to_event(raw)
+                    if (event := to_event(raw)) is None:
+                        continue
                     place, timed = _place(event, latest)
                     latest = max(latest, place)
                     out.write(b"%d\t%d\t%b\t%b\n" % (row, place, _encode(timed), _encode(event)))
@@ -150,40 +154,19 @@ def _table_event(
 
 
 class _JsonEvents:
-    """Lines as they would be posted. The keys of interactions are recognised as columns are."""
+    """One file's lines as events, with the keys that its interactions have."""
 
     def __init__(self, source: Source, options: FileOptions) -> None:
         self.keys: dict[str, None] = {}
         self.good = 0
-        self._source, self._options = source, options
-        self._times = TimeReader(options, partial(self._all, "timestamp"))
-        self._recognise = lru_cache(maxsize=1024)(self._fields)
+        self._mapping = JsonMapping(options, lambda: (line for _, line in rows.json_lines(source)))
 
-    def event(self, line: bytes) -> Event:
-        raw = rows.json_object(line)
-        found = self._recognise(tuple(raw))
-        if "kind" in found and raw[found["kind"]] not in rows.INTERACTION_KINDS:
-            if "timestamp" in raw:
-                raw["timestamp"] = self._times.read(raw["timestamp"])
-            event = rows.checked(raw)
-        else:
+    def event(self, line: bytes) -> Event | None:
+        raw = self._mapping.read(line)
+        if not self._mapping.passes(raw):
+            return None
+        if self._mapping.kind(raw) in rows.INTERACTION_KINDS:
             self.keys.update(dict.fromkeys(raw))
-            cells = {field: raw[key] for field, key in found.items() if raw[key] is not None}
-            if "user_id" not in found and self._has_users:
-                found = {**found, "user_id": ""}  # as in a table, where the cell would be empty
-            event = rows.interaction(cells, found, self._options, self._times)
+        event = self._mapping.event(raw)
         self.good += 1
         return event
-
-    def _fields(self, keys: tuple[str, ...]) -> dict[str, str]:
-        return recognise(keys, EVENT_FIELDS, self._options.columns)
-
-    @cached_property
-    def _has_users(self) -> bool:
-        return any(user is not None for user in self._all("user_id"))
-
-    def _all(self, field: str) -> Iterator[object]:
-        for _, line in rows.json_lines(self._source):
-            with suppress(rows.RowError):
-                raw = rows.json_object(line)
-                yield raw.get(self._recognise(tuple(raw)).get(field, ""))
