@@ -4,7 +4,7 @@ import signal
 from urllib.parse import urlsplit
 
 import pytest
-from processes import TIDEFEED, Process, Server, environment, free_port, item_ids, tidefeed
+from processes import TIDEFEED, Process, Server, environment, free_ports, item_ids, tidefeed
 
 from tidefeed.streams.simulator import Shop
 
@@ -13,7 +13,7 @@ ROW = re.compile(r" \d (.+?) +([A-Z]\w+) +([a-z].+)")
 
 class Demo(Server):
     def __init__(self, folder):
-        self.port, self.scratch = free_port(), folder / "scratch"
+        self.port, self.scratch = free_ports(1)[0], folder / "scratch"
         self.scratch.mkdir()
         variables = environment({}) | {"COLUMNS": "80", "TMPDIR": str(self.scratch)}
         Process.__init__(

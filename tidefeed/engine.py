@@ -28,7 +28,7 @@ from tidefeed.serving.pipeline import Pipeline
 from tidefeed.state.learner import Learner
 from tidefeed.state.memory import Memory
 from tidefeed.streams.events import Event, Interaction, Item, Merge
-from tidefeed.streams.records import ROW, Activity, Record, Served, Settings, pack
+from tidefeed.streams.records import ROW, Activity, Mark, Record, Served, Settings, pack
 
 _PART_COST = 20  # a part takes about as long to learn again as this many rows
 
@@ -40,7 +40,7 @@ class Engine:
         self.memory = Memory(Path(folder), config, read_only)
         self._learner, self._pipeline = Learner(self.memory), Pipeline(self.memory, config)
         self.position = self.memory.store.position  # of the next record to learn
-        self._unsaved_rows = 0
+        self.unsaved_rows = 0
         self.is_torn = False  # a change was cut short, so only the log knows the true state
 
     @property
@@ -60,7 +60,7 @@ class Engine:
                 result.accepted += accepted
                 result.duplicates += duplicates
                 rows = len(part.packed) // ROW.itemsize if isinstance(part, Activity) else 0
-                self._unsaved_rows += rows + _PART_COST
+                self.unsaved_rows += 0 if isinstance(part, Mark) else rows + _PART_COST
             self.position += 1
         return result
 
@@ -111,14 +111,19 @@ class Engine:
 
     @property
     def checkpoint_due(self) -> bool:
-        too_many_rows = self._unsaved_rows >= self._config.storage.checkpoint_rows
+        too_many_rows = self.unsaved_rows >= self._config.storage.checkpoint_rows
         return too_many_rows or self.memory.users.is_full()
 
-    def checkpoint(self) -> None:
-        """Save the state. The log must already hold, durably, every record before `position`."""
+    def checkpoint(self, to_disk: bool = True) -> None:
+        """Save the state. The log must already hold, durably, every record before `position`.
+
+        Without `to_disk` it waits in RocksDB's write buffer, which suits frequent checkpoints.
+        """
         with self._changing():
             self.memory.checkpoint(self.position)
-            self._unsaved_rows = 0
+            if to_disk:
+                self.memory.store.flush(wait=False)
+            self.unsaved_rows = 0
             if self.memory.users.is_full():
                 self.memory.users.evict()
 

@@ -15,3 +15,7 @@ class InputError(TidefeedError, ValueError):
 
 class StorageError(TidefeedError):
     """The data folder cannot be opened or written."""
+
+
+class BrokerError(TidefeedError):
+    """Kafka cannot be reached, or its topics cannot be used."""

@@ -25,7 +25,7 @@ from tidefeed.serving.messages import (
 )
 from tidefeed.streams.events import Rejection, validate
 from tidefeed.streams.log import LocalLog
-from tidefeed.streams.records import Record, pack
+from tidefeed.streams.records import Record, pack, shared_log_of
 
 EVENTS_PER_RECORD = 50_000
 When = datetime | str | float | None
@@ -48,9 +48,15 @@ class Recommender:
             # The state first: beside a running writer, the log must be the newer of the two.
             self.engine = Engine(self.folder / "state", self.config, read_only)
             opened.callback(self.engine.close)
-            self.log = LocalLog(self.folder / "log", read_only)
-            opened.callback(self.log.close)
-            self._recover()
+            if shared_log_of(self.engine.marks) is None:
+                self.log = LocalLog(self.folder / "log", read_only)
+                opened.callback(self.log.close)
+                self._recover()
+            elif not read_only:
+                raise StorageError(
+                    f"{self.folder} belongs to a Kafka cluster's log; serve it with --kafka, "
+                    "and add events with `tidefeed send`"
+                )
             self._opened = opened.pop_all()
 
     def ingest(self, events: Iterable[Mapping[str, Any]] | Mapping[str, Any]) -> IngestResult:

@@ -1,6 +1,7 @@
 """The Faust app, and the life of a serving process from its first request to its last."""
 
 import asyncio
+import gc
 import logging
 import signal
 from collections.abc import AsyncIterator, Coroutine
@@ -74,5 +75,7 @@ def run_until_signal(main: Coroutine[Any, Any, None]) -> None:
     uvloop.run(supervise())
 
 
-def announce(url: str) -> None:
+def begin_serving(url: str) -> None:
+    # Or each full collection would walk all that numba and Faust have loaded, while callers wait.
+    gc.freeze()
     print(f"Serving on {url} (Ctrl-C stops it)", flush=True)

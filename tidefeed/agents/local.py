@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from tidefeed.agents.app import App, announce, run_until_signal, running, until_crash
+from tidefeed.agents.app import App, begin_serving, run_until_signal, running, until_crash
 from tidefeed.agents.committer import Committer
 from tidefeed.config import Config
 from tidefeed.recommender import Recommender
@@ -48,5 +48,5 @@ async def _serve(recommender: Recommender, config: Config) -> None:
     async with running(app), listening(backend, config.server) as url:
         await asyncio.to_thread(recommender.engine.warm)
         backend.started = True
-        announce(url)
+        begin_serving(url)
         await until_crash(app)

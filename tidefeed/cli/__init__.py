@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from tidefeed.cli import demo, evaluate, import_, query, replay, serve
+from tidefeed.cli import demo, evaluate, import_, query, replay, serve, topics
 from tidefeed.cli.common import printable
 from tidefeed.errors import TidefeedError
 
@@ -19,6 +19,8 @@ app.command("import")(import_.import_)
 app.command()(query.recommend)
 app.command()(query.stats)
 app.command()(serve.serve)
+app.command()(topics.send)
+app.command()(topics.tail)
 app.command()(replay.replay)
 app.command()(evaluate.evaluate)
 

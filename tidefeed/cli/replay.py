@@ -1,13 +1,16 @@
 """The command that measures the engine on a log."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tidefeed.cli import file_options as reading
+from tidefeed.cli import topics
 from tidefeed.cli.common import ConfigOption, JsonOption, print_json, print_table, results
 from tidefeed.config import load_config
+from tidefeed.errors import InputError
 
 if TYPE_CHECKING:
     from tidefeed.replay.metrics import Estimate, Figures
@@ -17,9 +20,18 @@ FEW_PROBES = 100
 
 
 def replay(
-    files: Annotated[list[Path], typer.Argument(help="Files of events, in any order.")],
+    files: Annotated[
+        list[Path] | None, typer.Argument(help="Files of events, in any order.")
+    ] = None,
     k: Annotated[int, typer.Option("--k", "-k", help="How many items in each list.")] = 10,
     probes: Annotated[int, typer.Option(help="The most events to test on.")] = 5000,
+    kafka: topics.KafkaOption = None,
+    topic: Annotated[
+        str | None, typer.Option(help="A topic to replay: events, or one of `kafka.sources`.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Skip a topic's records from this time on.")
+    ] = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
     items: reading.ItemsOption = None,
@@ -37,11 +49,18 @@ def replay(
     from tidefeed.replay import run
     from tidefeed.replay.timeline import Entry
 
-    settings, plan = load_config(config), run.Plan(k, probes)
+    settings, plan = load_config(config, kafka={"brokers": kafka}), run.Plan(k, probes)
+    if bool(files) == bool(topic or kafka) or (files and until):
+        raise InputError("name files of events, or a --topic; only a topic takes --until")
     options = reading.file_options(
         column, event_type, timezone, since, time_format, decimal, no_header, encoding
     )
-    with reading.opened_log(files, items, options) as (log, catalogue):
+    with ExitStack() as stack:
+        if not files:
+            span = options.since, reading.instant(until, timezone, "--until") if until else None
+            dump = topics.topic_as_file(settings.kafka, topic or "events", *span)
+            files, options = [stack.enter_context(dump)], reading.file_options()
+        log, catalogue = stack.enter_context(reading.opened_log(files, items, options))
         parts = (part for record, _ in log.records(ROWS_PER_RECORD) for part in record.parts)
         entries = (part for part in parts if isinstance(part, Entry))
         label = "Replaying (a first run compiles for a minute)"

@@ -1,27 +1,66 @@
 """The command that serves."""
 
 import logging
+import time
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tidefeed.cli.common import ConfigOption, DataOption
-from tidefeed.config import load_config
+from tidefeed.cli.common import ConfigOption
+from tidefeed.cli.topics import KafkaOption, print_preview
+from tidefeed.config import Config, load_config
+from tidefeed.errors import InputError
+
+REPEAT_SECONDS = 30.0
 
 
 def serve(
-    data: DataOption,
+    data: Annotated[Path | None, typer.Option(help="The folder that holds the state.")] = None,
     port: Annotated[int | None, typer.Option(help="The HTTP port; 0 takes a free one.")] = None,
     host: Annotated[str | None, typer.Option(help="The address to listen on.")] = None,
+    kafka: KafkaOption = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show how the source topics map to events, and stop.")
+    ] = False,
     config: ConfigOption = None,
 ) -> None:
-    """Take events and answer requests over HTTP."""
-    settings = load_config(config, server={"host": host, "port": port})
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    logging.getLogger("tidefeed").setLevel(logging.INFO)
+    """Take events and answer requests: over HTTP, and with --kafka as a worker of a cluster."""
+    settings = load_config(config, server={"host": host, "port": port}, kafka={"brokers": kafka})
+    if dry_run:
+        return print_preview(settings.kafka)
+    if data is None:
+        raise InputError("name the folder that holds the state, with --data")
+    _log_to_stderr()
+    if settings.kafka.brokers:
+        from tidefeed.agents import worker
 
+        return worker.serve(data, settings)
+    return _serve_locally(data, settings)
+
+
+def _serve_locally(data: Path, settings: Config) -> None:
     from tidefeed.agents import local
     from tidefeed.recommender import Recommender
 
     with Recommender(data, settings) as recommender:
         local.serve(recommender, settings)
+
+
+def _log_to_stderr() -> None:
+    logged_at: dict[tuple[str, int], float] = {}
+
+    def is_news(record: logging.LogRecord) -> bool:
+        """The Kafka clients repeat themselves many times a second while a broker is down."""
+        place, now = (record.pathname, record.lineno), time.monotonic()
+        if "kafka" in record.name and now < logged_at.get(place, -REPEAT_SECONDS) + REPEAT_SECONDS:
+            return False
+        logged_at[place] = now
+        return True
+
+    handler = logging.StreamHandler()
+    handler.addFilter(is_news)
+    logging.basicConfig(
+        format="%(asctime)s %(levelname)s %(name)s: %(message)s", handlers=[handler]
+    )
+    logging.getLogger("tidefeed").setLevel(logging.INFO)

@@ -16,7 +16,7 @@ from itertools import chain
 from pathlib import Path
 from typing import cast
 
-from rocksdict import WriteBatch, WriteOptions
+from rocksdict import Checkpoint, WriteBatch, WriteOptions
 from xxhash import xxh3_128
 
 from tidefeed.errors import StorageError
@@ -84,11 +84,16 @@ class Store:
             self._db.write(batch, options)
         self._pending.clear()
         self.position = position
-        self.flush(wait=False)
 
     def flush(self, wait: bool = True) -> None:
         with storage_errors("write to", self._folder):
             self._db.flush(wait)
+
+    def freeze(self, folder: Path) -> None:
+        """Copy the latest checkpoint to `folder`, at once, since the files are hard links."""
+        self.flush()
+        with storage_errors("write to", folder):
+            Checkpoint(self._db).create_checkpoint(str(folder))
 
     def digest(self) -> str:
         """A hash of the latest checkpoint, less its position, which depends on the batching."""

@@ -14,6 +14,8 @@ MAX_ID_LENGTH = 256
 MAX_TYPE_LENGTH = 64
 MAX_CONTEXT_FIELDS = 8
 MAX_LIST_LENGTH = 1000
+# Packed, an event of this size still fits in one Kafka record.
+MAX_EVENT_BYTES = 256 * 2**10
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 Id = Name | int
@@ -164,15 +166,17 @@ def validate(raw: Sequence[object]) -> tuple[list[Event], list[Rejection]]:
     try:
         return _convert(raw, list[Interaction]), []
     except _INVALID:
-        return _each(raw, _convert_event)
+        return check_each(raw, _convert_event)
 
 
 def decode(documents: Sequence[bytes | msgspec.Raw]) -> tuple[list[Event], list[Rejection]]:
     """Check JSON documents of one event each."""
-    return _each(documents, _decode_event)
+    return check_each(documents, _decode_event)
 
 
-def _each(raw: Sequence[Raw], parse: Callable[[Raw], Event]) -> tuple[list[Event], list[Rejection]]:
+def check_each(
+    raw: Sequence[Raw], parse: Callable[[Raw], Event]
+) -> tuple[list[Event], list[Rejection]]:
     events, rejected = [], []
     for index, one in enumerate(raw):
         try:
@@ -183,7 +187,13 @@ def _each(raw: Sequence[Raw], parse: Callable[[Raw], Event]) -> tuple[list[Event
     return events, rejected
 
 
+def check_size(document: bytes | msgspec.Raw) -> None:
+    if len(document) > MAX_EVENT_BYTES:
+        raise ValueError(f"the event is too large: it has over {MAX_EVENT_BYTES:,} bytes")
+
+
 def _decode_event(document: bytes | msgspec.Raw) -> Event:
+    check_size(document)
     try:
         return _decode_interaction(document)
     except msgspec.ValidationError:

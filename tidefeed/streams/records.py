@@ -22,6 +22,7 @@ from tidefeed.streams.events import (
 )
 
 DEFAULT_EVENT_TYPE = "view"
+_SHARED_LOG = "log:"
 ROW = np.dtype(
     [
         ("time", "<f8"),
@@ -146,6 +147,16 @@ class Mark(Tagged):
 
     source: str
     progress: list[int]
+
+
+def shared_log_mark(log_id: str) -> str:
+    """The source of the mark that ties a state to the log of one cluster."""
+    return f"{_SHARED_LOG}{log_id}"
+
+
+def shared_log_of(marks: Iterable[str]) -> str | None:
+    ours = (source for source in marks if source.startswith(_SHARED_LOG))
+    return next((source.removeprefix(_SHARED_LOG) for source in ours), None)
 
 
 Part = Activity | Item | User | Merge | Forget | Served | Settings | Mark

@@ -1,0 +1,1 @@
+"""Kafka topics: their layout, and what is read from and written to them."""
