@@ -1,0 +1,16 @@
+# Build from the repository's root: docker build -f infra/Dockerfile .
+FROM python:3.11-slim
+
+COPY pyproject.toml README.md LICENSE /source/
+COPY tidefeed /source/tidefeed
+RUN pip install --no-cache-dir /source && rm -r /source \
+    && useradd --uid 10001 --create-home tidefeed \
+    && install -d -o tidefeed /data
+
+USER 10001
+# Compiled kernels go beside the state, so that only a first start waits for them.
+ENV NUMBA_CACHE_DIR=/data/kernels
+VOLUME /data
+EXPOSE 8080
+ENTRYPOINT ["tidefeed"]
+CMD ["serve", "--data", "/data", "--host", "0.0.0.0"]
