@@ -2,8 +2,10 @@
 
 import asyncio
 import threading
+import time
 from contextlib import asynccontextmanager
 
+import msgspec
 import pytest
 from processes import PATIENCE
 
@@ -97,6 +99,26 @@ def test_a_failed_agent_stops_the_app_and_its_batch_is_not_committed(cluster, to
     run(scenario())
 
 
+def test_a_stuck_agent_shows_as_silence(cluster, topic):
+    async def scenario():
+        entered, released = asyncio.Event(), asyncio.Event()
+
+        async def stick(fetch):
+            entered.set()
+            await released.wait()
+
+        async with consuming(cluster, stick) as app:
+            await entered.wait()
+            cluster.broker.produce(topic, VALUES)
+            await until(lambda: time.time() - app.consumer.heard_at() > 2)
+            silent_since = app.consumer.heard_at()
+            released.set()
+            await until(lambda: app.consumer.heard_at() > silent_since + 2)
+
+    cluster.broker.produce(topic, VALUES)
+    run(scenario())
+
+
 def test_a_given_start_outranks_the_groups_offset(cluster, topic):
     async def scenario(start):
         async with consuming(cluster, start=start) as app:
@@ -108,6 +130,17 @@ def test_a_given_start_outranks_the_groups_offset(cluster, topic):
     cluster.broker.produce(topic, VALUES)
     run(scenario(200))
     run(scenario(50))
+
+
+def test_records_are_light_and_keep_what_the_agents_read(cluster, topic):
+    async def scenario():
+        fetches = asyncio.Queue()
+        async with consuming(cluster, fetches.put):
+            ((record,),) = (await fetches.get()).values()
+        assert msgspec.structs.astuple(record) == (topic, 0, 0, 1234, b"key", b"value")
+
+    cluster.broker.produce(topic, [b"value"], key=b"key", timestamp=1234)
+    run(scenario())
 
 
 def test_the_producer_keeps_a_batch_however_long_it_has_waited(cluster, topic):

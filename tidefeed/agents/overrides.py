@@ -13,7 +13,9 @@ from contextlib import suppress
 from typing import Any, cast
 
 import faust
+import msgspec
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import KafkaError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
@@ -35,6 +37,23 @@ SETTLE_SECONDS = 3.0
 
 # Where to read a partition from; None leaves it to the group's committed offset.
 StartOf = Callable[[Partition], int | None]
+
+
+class _LightRecord(msgspec.Struct, gc=False):
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+
+
+def _light_record(_: object, tp: Partition, raw: Any) -> _LightRecord:
+    return _LightRecord(tp.topic, tp.partition, raw.offset, raw.timestamp, raw.key, raw.value)
+
+
+# aiokafka's own record, with its headers, sizes and checksum, took a tenth of a worker's time.
+PartitionRecords._consumer_record = _light_record
 
 
 class Batch:
@@ -201,7 +220,7 @@ class BatchConsumer(driver.Consumer):
             await asyncio.wait_for(self.client.commit(offsets), SETTLE_SECONDS)
         except (KafkaError, TimeoutError) as error:
             # Faust would crash. At worst, some requests are answered twice.
-            logger.warning("the offsets were not committed: %r", error)
+            logger.debug("the offsets were not committed: %r", error)
             return False
         for partition, _ in offsets.items() & uncommitted.items():
             del uncommitted[partition]

@@ -51,9 +51,11 @@ def _log_to_stderr() -> None:
     logged_at: dict[tuple[str, int], float] = {}
 
     def is_news(record: logging.LogRecord) -> bool:
-        """The Kafka clients repeat themselves many times a second while a broker is down."""
+        """The libraries repeat themselves many times a second while a broker is down."""
+        if record.name.startswith("tidefeed") or record.exc_info:
+            return True
         place, now = (record.pathname, record.lineno), time.monotonic()
-        if "kafka" in record.name and now < logged_at.get(place, -REPEAT_SECONDS) + REPEAT_SECONDS:
+        if place in logged_at and now < logged_at[place] + REPEAT_SECONDS:
             return False
         logged_at[place] = now
         return True
