@@ -27,9 +27,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tidefeed.models.trained.corpus import ACTION_COUNT
+from tidefeed.models.trained.layers import dropout, pad_rows
 from tidefeed.models.trained.plan import Options
 
-INPUT_DROPOUT = 0.3
+INPUT_DROPOUT = 0.4
 DROPOUT = 0.2
 
 
@@ -43,10 +44,10 @@ class Backbone(nn.Module):
 
     def forward(self, inputs: Tensor, distances: Tensor, reads: Tensor) -> Tensor:
         """Inputs [slots, width] to queries [reads, width]. See `Packed` for the other two."""
-        states = functional.dropout(inputs, INPUT_DROPOUT, self.training)
+        states = dropout(inputs, INPUT_DROPOUT, self.training)
         for block in self.blocks:
-            states = block(states, distances, reads if block is self.blocks[-1] else None)
-        queries: Tensor = self.norm(states)
+            states = block(states, distances, pad_rows(reads) if block is self.blocks[-1] else None)
+        queries: Tensor = self.norm(states)[: len(reads)]
         return queries
 
 
@@ -63,17 +64,18 @@ class Block(nn.Module):
         self.distance_bias = nn.Parameter(-slopes * gaps.abs().clamp(min=1).log())
 
     def forward(self, states: Tensor, distances: Tensor, reads: Tensor | None) -> Tensor:
-        attended = self._attend(self.attention_norm(states), distances)
+        attended = self._attend(self.qkv(self.attention_norm(states)).float(), distances)
         if reads is not None:
             states, attended = states.index_select(0, reads), attended.index_select(0, reads)
-        states = states + functional.dropout(self.out(attended), DROPOUT, self.training)
+        states = states + dropout(self.out(attended), DROPOUT, self.training)
         fed = self.down(self.up(self.feed_norm(states)).relu())
-        return states + functional.dropout(fed, DROPOUT, self.training)
+        return states + dropout(fed, DROPOUT, self.training)
 
-    def _attend(self, states: Tensor, distances: Tensor) -> Tensor:
+    @torch.autocast("cpu", enabled=False)  # products this small are quicker in float32
+    def _attend(self, qkv: Tensor, distances: Tensor) -> Tensor:
         rows, slots, _ = distances.shape
         # Each is [heads, rows, slots, width / heads].
-        q, k, v = self.qkv(states).view(rows, slots, 3, self.heads, -1).permute(2, 3, 0, 1, 4)
+        q, k, v = qkv.view(rows, slots, 3, self.heads, -1).permute(2, 3, 0, 1, 4)
         table = functional.pad(self.distance_bias, (0, 1), value=-torch.inf)
         bias = table.gather(1, distances.view(1, -1).expand(self.heads, -1))
         logits = torch.add(bias.view(-1, rows, slots, slots), q @ k.mT, alpha=q.shape[-1] ** -0.5)

@@ -40,6 +40,8 @@ class Corpus:
                 raise InputError(
                     f"an item table needs {self.item_count + 1} rows, and has {len(table)}"
                 )
+        if self.item_embeddings is not None and not np.isfinite(self.item_embeddings).all():
+            raise InputError("an item's embedding is not finite as a 32-bit float")
 
     def __len__(self) -> int:
         return len(self.items)

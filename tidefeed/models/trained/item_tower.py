@@ -11,7 +11,7 @@ from tidefeed.models.trained.plan import Options
 from tidefeed.models.trained.tables import look_up, new_table
 
 ID_DROPOUT = 0.1
-FIRST_SPREAD = 0.1
+FIRST_SPREAD = 0.03
 
 
 class ItemTower(nn.Module):
@@ -19,8 +19,8 @@ class ItemTower(nn.Module):
 
         e = ids[item] + sum of tokens[t] / sqrt(number of tokens) + projection @ unit embedding
 
-    and the two-tower form adds `down @ relu(up @ e)` to e. An item with no training event has a
-    zero id row, so its content alone places it.
+    and the two-tower form adds `down @ relu(up @ e)` to e. An item that training never read has
+    a zero id row, so its content alone places it.
     """
 
     def __init__(self, corpus: Corpus, options: Options) -> None:
@@ -37,16 +37,14 @@ class ItemTower(nn.Module):
         if self._two_tower:
             self.up = nn.Linear(width, 2 * width, bias=False)
             self.down = nn.Linear(2 * width, width, bias=False)
+            nn.init.zeros_(self.down.weight)
 
-    @torch.no_grad()
-    def admit(self, items: Array) -> None:
-        """Give a starting id row to each of these items that has none."""
-        rows = self._tensor(items)
-        fresh = rows[~self.ids.any(dim=1)[rows]]
-        self.ids[fresh] = self.ids.new_empty(len(fresh), self.ids.shape[1]).normal_(0, FIRST_SPREAD)
-
+    @torch.autocast("cpu", enabled=False)  # the number of items differs on every step
     def forward(self, items: Array) -> Tensor:
-        total = look_up(self.ids, self._tensor(items))
+        rows = self._tensor(items)
+        if self.training:
+            self._admit(rows)
+        total = look_up(self.ids, rows)
         if parts := self._content(items):
             described = torch.stack(parts).sum(dim=0)
             if self.training:
@@ -57,6 +55,12 @@ class ItemTower(nn.Module):
         if self._two_tower:
             total = total + self.down(self.up(total).relu())
         return total * total.square().sum(1, keepdim=True).clamp(content.SMALLEST_NORM**2).rsqrt()
+
+    @torch.no_grad()
+    def _admit(self, rows: Tensor) -> None:
+        """An id row starts when training first reads it, so no untrained noise is served."""
+        fresh = rows[self.ids.index_select(0, rows).abs().sum(dim=1) == 0]
+        self.ids[fresh] = self.ids.new_empty(len(fresh), self.ids.shape[1]).normal_(0, FIRST_SPREAD)
 
     def _content(self, items: Array) -> list[Tensor]:
         parts = []

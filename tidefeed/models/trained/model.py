@@ -39,7 +39,7 @@ class Model(nn.Module, ABC):
 
     @abstractmethod
     def prepare(self, training: Array) -> None:
-        """Meet the training events, a mask by place, once any earlier weights are loaded."""
+        """Meet the training events, a mask by place, before the first step."""
 
     @abstractmethod
     def losses(self, chosen: Array, stage: Stage, rng: np.random.Generator) -> Iterator[Tensor]:

@@ -87,10 +87,12 @@ def _place_in_rows(sizes: Array) -> tuple[Array, tuple[int, int]]:
     starts, rows, left = np.zeros(len(sizes), np.int64), 0, len(sizes)
     while left:
         rows, room = rows + 1, width
-        for size in range(width, -1, -1):
+        size = width
+        while size:
             while waiting[size] and size <= room:
                 starts[waiting[size].pop()] = rows * width - room
                 room, left = room - size, left - 1
+            size = min(size - 1, room)
     return starts, (rows, width)
 
 

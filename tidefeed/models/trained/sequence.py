@@ -6,13 +6,13 @@ from typing import ClassVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from tidefeed.models.trained.backbone import Backbone
 from tidefeed.models.trained.content import VOCABULARY
 from tidefeed.models.trained.corpus import Array
 from tidefeed.models.trained.histories import Histories
 from tidefeed.models.trained.item_tower import ItemTower
+from tidefeed.models.trained.layers import softmax_loss
 from tidefeed.models.trained.model import Model, Stage
 from tidefeed.models.trained.packing import Form, Packed, pack
 from tidefeed.models.trained.plan import Options
@@ -43,7 +43,6 @@ class SasRec(Model):
     def prepare(self, training: Array) -> None:
         # Items with no event are no negatives, or the model would learn to bury new ones.
         self._pool = np.flatnonzero(np.bincount(self.histories.items[training]))
-        self.items.admit(self._pool)
 
     def losses(self, chosen: Array, stage: Stage, rng: np.random.Generator) -> Iterator[Tensor]:
         histories = self.histories
@@ -83,17 +82,18 @@ class SasRec(Model):
         distinct, indexes = np.unique(needed, return_inverse=True)
         vectors = self.items(distinct).index_select(0, self.tensor(indexes))
         rivals, read = vectors.split([len(candidates), len(packed.places)])
-        logits = functional.linear(self._encode(packed, read), rivals, self.tensor(-log_q))
         columns = columns_of(candidates, histories.corpus.item_count)
-        self._hide_seen(logits, asked, columns)
-        return functional.cross_entropy(logits, self.tensor(columns[histories.items[asked]]).long())
+        targets = self.tensor(columns[histories.items[asked]])
+        hidden = self._seen(asked, columns)
+        return softmax_loss(
+            self._encode(packed, read), rivals, self.tensor(-log_q), targets, hidden
+        )
 
-    @torch.no_grad()
-    def _hide_seen(self, logits: Tensor, asked: Array, columns: Array) -> None:
+    def _seen(self, asked: Array, columns: Array) -> tuple[Tensor, Tensor]:
         """Lists leave seen items out, so no capacity is spent on ranking them low."""
         rows, items = self.histories.seen(asked, MOST_SEEN)
         seen = columns[items]
-        logits.view(-1)[self.tensor((rows * logits.shape[1] + seen)[seen >= 0])] = -torch.inf
+        return self.tensor(rows[seen >= 0]), self.tensor(seen[seen >= 0])
 
     def _encode(self, packed: Packed, vectors: Tensor) -> Tensor:
         backbone, (rows, slots, _) = self.backbone, packed.distances.shape

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 DECAY = 0.99
-SHRINK = 0.01
+SHRINK = 0.1
 
 
 class Table(nn.Parameter):

@@ -1,11 +1,11 @@
 """The one trainer: stages of gradient steps within a budget, kept while held-out events agree."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from importlib import import_module
+from time import monotonic
 
 import numpy as np
 import torch
@@ -44,9 +44,8 @@ def fit(
     `previous` is the start if it is the same model in the same form. `progress` is called after
     each check, and may raise to end the run.
     """
-    budget, options, began = budget or Budget(), options or Options(), time.monotonic()
-    if not 0 <= holdout_from <= len(corpus):
-        raise InputError(f"holdout_from is {holdout_from} in a corpus of {len(corpus)} rows")
+    budget, options, began = budget or Budget(), options or Options(), monotonic()
+    _require_row(corpus, holdout_from)
     events = min(holdout_from, _most_events(corpus, options, budget))
     histories = Histories(corpus.select(slice(holdout_from - events, None)))
     start = previous if previous and _can_start_from(previous, name, options) else None
@@ -59,12 +58,13 @@ def fit(
     weights = Weights(name, arrays, asdict(options))
     if not weights.finite:
         raise TrainingError(f"{name} diverged: its weights are not finite")
-    seconds = time.monotonic() - began
+    seconds = monotonic() - began
     return Fitted(weights, best, run.steps, seconds, events, start is not None, _device())
 
 
 def score(weights: Weights, corpus: Corpus, holdout_from: int) -> Score:
     """Rank the rows from `holdout_from`. Any weights meet the same probes and the same rivals."""
+    _require_row(corpus, holdout_from)
     histories = Histories(corpus)
     holdout = Holdout(histories, holdout_from)
     with scoring(weights, histories, holdout.candidates) as scorer:
@@ -80,8 +80,19 @@ def scoring(weights: Weights, histories: Histories, candidates: Array) -> Iterat
         yield model.eval().scorer(candidates)
 
 
+def _require_row(corpus: Corpus, holdout_from: int) -> None:
+    if not 0 <= holdout_from <= len(corpus):
+        raise InputError(f"holdout_from is {holdout_from} in a corpus of {len(corpus)} rows")
+
+
 def _device() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def _has_fast_bfloat16() -> bool:
+    if _device() == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def _build(name: str, histories: Histories, options: Options) -> Model:
@@ -120,6 +131,7 @@ class _Run:
         self.steps = 0
         self._model, self._events, self._budget = model, events, budget
         self._began, self._report, self._device = began, report, _device()
+        self._mixed = _has_fast_bfloat16()
         self._rng = np.random.default_rng(model.options.seed)
         self._holdout = Holdout(model.histories, events)
         self._best: dict[str, Array] = {}
@@ -173,7 +185,7 @@ class _Run:
     def _one_pass(self, chosen: Array, stage: Stage) -> Iterator[Tensor]:
         batches = self._model.losses(chosen, stage, self._rng)
         while True:
-            with torch.autocast(self._device, torch.bfloat16, enabled=self._device == "cuda"):
+            with torch.autocast(self._device, torch.bfloat16, enabled=self._mixed):
                 loss = next(batches, None)
             if loss is None:
                 return
@@ -200,7 +212,7 @@ class _Run:
         return gained
 
     def _seconds(self) -> float:
-        return time.monotonic() - self._began
+        return monotonic() - self._began
 
     def _spent(self) -> float:
         return max(self.steps / self._budget.steps, self._seconds() / self._budget.seconds)

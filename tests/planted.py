@@ -1,0 +1,24 @@
+"""Small corpora with a pattern that a model should find."""
+
+import numpy as np
+
+from tidefeed.models.trained import Corpus
+
+
+def corpus_of(users, items, actions=None, item_count=None, **tables):
+    items = np.asarray(items)
+    actions = np.zeros(len(items), int) if actions is None else np.asarray(actions)
+    times = np.arange(len(items), dtype=float)
+    return Corpus(np.asarray(users), items, actions, times, item_count or items.max(), **tables)
+
+
+def walks(rows, **more):
+    """One user for each row of items. The last users' events are the latest."""
+    rows = np.asarray(rows)
+    return corpus_of(np.repeat(np.arange(len(rows)), rows.shape[1]), rows.ravel(), **more)
+
+
+def ring(users=300, items=40, visits=5, step=1, seed=0, **more):
+    """Each user starts anywhere, and then goes from item n to item n + step."""
+    starts = np.random.default_rng(seed).integers(items, size=(users, 1))
+    return walks(1 + (starts + step * np.arange(visits)) % items, **more)

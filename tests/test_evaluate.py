@@ -1,0 +1,153 @@
+import json
+import math
+import re
+
+import numpy as np
+import pytest
+from planted import corpus_of, ring
+from typer.testing import CliRunner
+
+from tidefeed import InputError
+from tidefeed.cli import app
+from tidefeed.models.trained import tokenise
+from tidefeed.replay.dataset import gather
+from tidefeed.replay.evaluation import split_last, split_time
+from tidefeed.streams.events import Forget, Impression, Interaction, Item, Merge, User
+from tidefeed.streams.records import pack
+
+SMALL = ("--width", 16, "--blocks", 1)
+
+
+def evaluate(*arguments):
+    return (
+        CliRunner().invoke(app, ["evaluate", *map(str, arguments)], catch_exceptions=False).stdout
+    )
+
+
+def write(path, rows, header="user_id,item_id"):
+    path.write_text("\n".join([header, *(",".join(map(str, row)) for row in rows)]) + "\n")
+    return path
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def dataset_of(*events, event_types=None):
+    return gather(pack(events, 0).parts, event_types or {})
+
+
+@pytest.fixture
+def letters(tmp_path):
+    """Each pair of letters is a user and an item."""
+    return write(tmp_path / "letters.csv", ["Aa", "Ab", "Ac", "Ba", "Bb", "Ca", "Cd", "Dc"])
+
+
+def test_the_figures_are_those_of_the_predictions(tmp_path):
+    corpus, out = ring(users=150), tmp_path / "out.jsonl"
+    rows = [
+        (f"u{user}", f"{item:03}") for user, item in zip(corpus.users, corpus.items, strict=True)
+    ]
+    log = write(tmp_path / "log.csv", rows, "who,item_id")
+    options = ("--column", "user_id=who", "--predictions", out, "--json")
+    report = json.loads(evaluate(log, "--model", "sasrec", "--split", "last", *options, *SMALL))
+    gains = []
+    for line in read_lines(out):
+        *earlier, last = (item for user, item in rows if user == line["user_id"])
+        assert len(set(line["items"]) - set(earlier)) == 10
+        gains.append(1 / math.log2(2 + line["items"].index(last)) if last in line["items"] else 0)
+    assert len(gains) == report["tests"] == 150
+    assert report["ndcg@10"] == pytest.approx(np.mean(gains))
+    assert report["hit@10"] == pytest.approx(np.mean(np.array(gains) > 0))
+    assert report["ndcg@10"] > 0.85 > 0.3 > report["popular"]["ndcg@10"]
+
+
+def test_popular_counts_no_test_event_and_ranks_the_whole_catalogue(letters, tmp_path):
+    items = write(tmp_path / "items.csv", [("z", "Unsold")], "item_id,title")
+    shown = evaluate(
+        letters, "--model", "popular", "--items", items, "--predictions", tmp_path / "p"
+    )
+    assert read_lines(tmp_path / "p") == [
+        {"user_id": "A", "items": ["c", "z", "d"]},
+        {"user_id": "B", "items": ["b", "c", "z", "d"]},
+        {"user_id": "C", "items": ["b", "c", "z", "d"]},
+    ]
+    assert "Ranked 5 items for each of 3 tests." in shown
+    assert re.search(r"popular +1\.0000 +0\.8102", shown)
+
+
+def test_a_catalogue_lets_a_model_rank_items_that_it_never_trained_on(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = [
+        (user, f"{user % 12}-{pick + 4 * (user >= 160)}")
+        for user in range(200)
+        for pick in rng.permutation(4)[:3]
+    ]
+    shelved = [(f"{shelf}-{pick}", f"shelf{shelf}") for shelf in range(12) for pick in range(8)]
+    log, items = (
+        write(tmp_path / "log.csv", rows),
+        write(tmp_path / "i.csv", shelved, "item_id,category"),
+    )
+    options = ("--split", "time", "--json", "--model", "bert4rec", "--two-tower", *SMALL)
+    report = json.loads(evaluate(log, "--items", items, *options))
+    assert (report["tests"], report["popular"]["hit@10"]) == (80, 0)
+    assert report["hit@10"] > 0.8
+
+
+def test_the_last_split_hides_the_last_new_item_and_all_that_follows():
+    split = split_last(corpus_of([0, 1, 0, 0, 0, 0], [1, 5, 2, 2, 1, 3], [0, 0, 0, 4, 4, 7]))
+    assert split.histories.items[split.tests].tolist() == [2]
+    assert split.known.items.tolist() == [1, 5]
+
+
+def test_early_stopping_uses_no_test_event():
+    corpus = ring()
+    last, by_time = split_last(corpus), split_time(corpus)
+    assert sorted(last.known.times % 5) == np.repeat([0, 1, 2, 3], 300).tolist()
+    assert (last.known.times[last.holdout_from :] % 5).tolist() == [3] * 75
+    assert (by_time.holdout_from, len(by_time.known)) == (1140, 1200)
+    assert by_time.histories.rows[by_time.tests].tolist() == [n for n in range(1200, 1500) if n % 5]
+
+
+def test_a_log_is_read_as_the_engine_reads_it():
+    corpus, users, items = dataset_of(
+        Interaction("visitor", "hat", "Add-To-Cart", event_id="1"),
+        Interaction("visitor", "hat", "Add-To-Cart", event_id="1"),
+        Impression("ann", ["mug"]),
+        Interaction("bob", "hat"),
+        Merge("ann", "visitor"),
+        Merge("visitor", "ann"),
+        Forget("bob"),
+        Interaction("bob", "cap", "kauf"),
+        event_types={"kauf": "purchase"},
+    )
+    rows = zip(corpus.users, corpus.items, corpus.actions, strict=True)
+    assert [(users[u], items[i], a) for u, i, a in rows] == [("ann", "hat", 3), ("bob", "cap", 4)]
+    assert corpus.item_tokens is corpus.item_embeddings is corpus.user_tokens is None
+
+
+def test_item_and_user_events_become_features():
+    corpus, _, _ = dataset_of(
+        Item("hat", title="Hat", attributes={"red": True, "size": "S"}, embedding=[1, 2]),
+        Item("cap"),
+        Item("hat", categories=["heads"], attributes={"size": None}),
+        User("ann", group="north"),
+    )
+    assert corpus.item_tokens[1].tolist() == tokenise("Hat", ["heads"], {"red": True}).tolist()
+    assert corpus.item_embeddings.tolist() == [[0, 0], [1, 2], [0, 0]]
+    assert corpus.user_tokens.tolist() == [tokenise(None, ["north"]).tolist()]
+    with pytest.raises(InputError, match="embeddings must be of one length, and have 1 to 2"):
+        dataset_of(Item("hat", embedding=[1]), Item("cap", embedding=[1, 2]))
+
+
+def test_bad_input_names_its_cause(letters, tmp_path):
+    for arguments, message in [
+        ((letters, "--model", "gru"), "no model. The models: sasrec, bert4rec, popular"),
+        ((letters, "--length", 0), "length must be above 0"),
+        ((letters, "--predictions", tmp_path / "no" / "p"), "--predictions: cannot write"),
+        ((letters, "--predictions", letters), "would overwrite the input"),
+        ((letters, "--split", "time", "--event-type", "skip"), "nothing to test"),
+        ((write(tmp_path / "one.csv", ["Aa", "Aa", "Bb"]),), "nothing to test on: among 3"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            evaluate(*arguments)
