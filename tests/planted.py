@@ -1,8 +1,12 @@
 """Small corpora with a pattern that a model should find."""
 
 import numpy as np
+import torch
 
 from tidefeed.models.trained import Corpus
+
+# Models this small gain nothing from threads, which stall on a busy machine.
+torch.set_num_threads(1)
 
 
 def corpus_of(users, items, actions=None, item_count=None, **tables):

@@ -68,6 +68,12 @@ def test_a_score_depends_only_on_what_precedes_the_event(name):
 
 
 @every_model
+def test_an_empty_history_gets_finite_scores(name):
+    with scoring(trained(name).weights, Histories(RING), np.arange(1, 41)) as scorer:
+        assert np.isfinite(scorer(np.array([0, 5, 6]))).all()
+
+
+@every_model
 def test_scores_items_and_users_newer_than_the_weights(name):
     later = walks([[50, 7, 8], [7, 8, 50]])
     ranks = score(trained(name).weights, later, 0).ranks

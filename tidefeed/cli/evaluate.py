@@ -34,7 +34,7 @@ def evaluate(
     two_tower: Annotated[
         bool, typer.Option("--two-tower", help="Read user features, and put an MLP over items'.")
     ] = False,
-    length: Annotated[int, typer.Option(max=512, help="Distinct items in a context.")] = 16,
+    length: Annotated[int, typer.Option(max=200, help="Distinct items in a context.")] = 16,
     width: Annotated[int, typer.Option(max=1024, help="The size of a vector.")] = 64,
     blocks: Annotated[int, typer.Option(max=16, help="Transformer blocks.")] = 2,
     seed: Annotated[int, typer.Option(help="Of the first weights and the batches.")] = 0,

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from tidefeed.errors import InputError
-from tidefeed.models.trained import MODELS, Budget, Corpus, Fitted, Options, Progress, Score
+from tidefeed.models.trained import MODELS, Budget, Corpus, Options, Progress, Score, Weights
 from tidefeed.models.trained.corpus import NEGATIVE_ACTIONS, Array
 from tidefeed.models.trained.histories import Histories
 from tidefeed.models.trained.ranking import MOST_PROBES, Scorer, top_items
@@ -74,7 +74,11 @@ def evaluate(
     fitted, lists = None, _lists(split, _popularity(split.known))
     popular = accuracy(split, lists)
     if model != BASELINE:
-        fitted, lists = _train_and_rank(model, split, options, progress)
+        from tidefeed.models.trained.trainer import fit
+
+        known, held = split.known, split.holdout_from
+        fitted = fit(model, known, held, TO_CONVERGENCE, progress=progress, options=options)
+        lists = model_lists(fitted.weights, split)
     report = Evaluation(
         **asdict(accuracy(split, lists)),
         model=model,
@@ -116,6 +120,13 @@ def split_time(corpus: Corpus) -> Split:
     return Split(corpus.select(slice(line)), line - held, histories, tests)
 
 
+def model_lists(weights: Weights, split: Split) -> list[Array]:
+    from tidefeed.models.trained.trainer import scoring
+
+    with scoring(weights, split.histories, _catalogue(split)) as scorer:
+        return _lists(split, scorer)
+
+
 def accuracy(split: Split, lists: list[Array]) -> Accuracy:
     pairs = zip(lists, split.histories.items[split.tests], strict=True)
     ranks = [
@@ -142,16 +153,6 @@ def _popularity(known: Corpus) -> Scorer:
     items = known.items[~np.isin(known.actions, NEGATIVE_ACTIONS)]
     counts = np.bincount(items, minlength=known.item_count + 1)[1:].astype(np.float32)
     return lambda places: np.tile(counts, (len(places), 1))
-
-
-def _train_and_rank(
-    model: str, split: Split, options: Options, progress: Callable[[Progress], None] | None
-) -> tuple[Fitted, list[Array]]:
-    from tidefeed.models.trained.trainer import fit, scoring
-
-    fitted = fit(model, split.known, split.holdout_from, TO_CONVERGENCE, None, progress, options)
-    with scoring(fitted.weights, split.histories, _catalogue(split)) as scorer:
-        return fitted, _lists(split, scorer)
 
 
 def _catalogue(split: Split) -> Array:

@@ -64,14 +64,15 @@ class Block(nn.Module):
         self.distance_bias = nn.Parameter(-slopes * gaps.abs().clamp(min=1).log())
 
     def forward(self, states: Tensor, distances: Tensor, reads: Tensor | None) -> Tensor:
-        attended = self._attend(self.qkv(self.attention_norm(states)).float(), distances)
+        qkv = self.qkv(self.attention_norm(states))
+        with torch.autocast("cpu", enabled=False):  # products this small are quicker in float32
+            attended = self._attend(qkv.float(), distances)
         if reads is not None:
             states, attended = states.index_select(0, reads), attended.index_select(0, reads)
         states = states + dropout(self.out(attended), DROPOUT, self.training)
         fed = self.down(self.up(self.feed_norm(states)).relu())
         return states + dropout(fed, DROPOUT, self.training)
 
-    @torch.autocast("cpu", enabled=False)  # products this small are quicker in float32
     def _attend(self, qkv: Tensor, distances: Tensor) -> Tensor:
         rows, slots, _ = distances.shape
         # Each is [heads, rows, slots, width / heads].

@@ -39,8 +39,14 @@ class ItemTower(nn.Module):
             self.down = nn.Linear(2 * width, width, bias=False)
             nn.init.zeros_(self.down.weight)
 
-    @torch.autocast("cpu", enabled=False)  # the number of items differs on every step
     def forward(self, items: Array) -> Tensor:
+        with torch.autocast("cpu", enabled=False):  # a new shape on every step; see `SIZE_STEP`
+            total = self._embed(items)
+            if self._two_tower:
+                total = total + self.down(self.up(total).relu())
+        return total * total.square().sum(1, keepdim=True).clamp(content.SMALLEST_NORM**2).rsqrt()
+
+    def _embed(self, items: Array) -> Tensor:
         rows = self._tensor(items)
         if self.training:
             self._admit(rows)
@@ -52,9 +58,7 @@ class ItemTower(nn.Module):
                 hidden = torch.rand_like(total[:, :1]) < ID_DROPOUT
                 total = total * ~(hidden & (described.norm(dim=1, keepdim=True) > FIRST_SPREAD))
             total = total + described
-        if self._two_tower:
-            total = total + self.down(self.up(total).relu())
-        return total * total.square().sum(1, keepdim=True).clamp(content.SMALLEST_NORM**2).rsqrt()
+        return total
 
     @torch.no_grad()
     def _admit(self, rows: Tensor) -> None:

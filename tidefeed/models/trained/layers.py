@@ -36,7 +36,7 @@ def softmax_loss(
     score would be free to drift under that.
     """
     rivals, bias = functional.pad(rivals, (0, 0, 0, 1)), functional.pad(bias, (0, 1))
-    loss: Tensor = _SoftmaxLoss.apply(  # type: ignore[no-untyped-call]
+    loss: Tensor = _SoftmaxLoss.apply(
         pad_rows(queries), pad_rows(rivals), pad_rows(bias, -torch.inf), targets, hidden
     )
     return loss

@@ -25,6 +25,8 @@ class Stage(NamedTuple):
 
 
 class Model(nn.Module, ABC):
+    """Parameters made by `new_table` are updated row by row, and the others by AdamW."""
+
     # The last two pay where tastes drift, as with news, and are undone elsewhere.
     stages: ClassVar[tuple[Stage, ...]] = (
         Stage(rate=1.0, recent=1.0, until=0.65, patience=3),

@@ -71,7 +71,8 @@ def _events_and_markers(windows: Windows, form: Form) -> tuple[Array, Array]:
     if not form.causal:
         return events & ~windows.asked, windows.asked
     events[:, -1] = False
-    return events, windows.asked & form.two_tower
+    # With no context, only a marker gives the prediction a slot.
+    return events, windows.asked & (form.two_tower | ~events.any(axis=1, keepdims=True))
 
 
 def _interleave(tokens: Array, markers: Array, events: Array) -> Array:

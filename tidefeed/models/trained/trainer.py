@@ -91,7 +91,7 @@ def _device() -> str:
 
 def _has_fast_bfloat16() -> bool:
     if _device() == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
