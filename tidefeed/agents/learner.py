@@ -28,8 +28,7 @@ logger = logging.getLogger(__name__)
 FETCH_BYTES = 4 * 2**20
 TURN_SECONDS = 0.01  # of learning, before HTTP calls and the other agents get their turn
 CAUGHT_UP_SECONDS = 1.0
-# A checkpoint holds up every answer. With time to spare, many short ones replace one long one.
-SMALL_CHECKPOINT_ROWS = 10_000
+EARLY_ROWS, EARLY_SECONDS = 10_000, 0.5  # the least between two early checkpoints
 BACKLOG_BYTES = 128 * 2**10  # a fetch of this size shows that there is no time to spare
 
 
@@ -39,6 +38,7 @@ class Learner:
         self._tickets = map(f"{uuid.uuid4().hex}:{{}}".format, itertools.count())
         self._expected: dict[bytes | None, asyncio.Future[IngestResult]] = {}
         self.current_at = 0.0  # when this worker last knew that it had learned the whole log
+        self._next_early = 0.0
         self.bytes_read = 0
         self.listeners: list[Callable[[Record], None]] = []
 
@@ -84,9 +84,14 @@ class Learner:
             self._learn(message)
         if end is not None and self._engine.position >= end:
             self.current_at = fetched_at
-        is_keeping_up = self.bytes_read - read_before < BACKLOG_BYTES
-        if is_keeping_up and self._engine.unsaved_rows >= SMALL_CHECKPOINT_ROWS:
+        if self.bytes_read - read_before < BACKLOG_BYTES:
+            self._checkpoint_early()
+
+    def _checkpoint_early(self) -> None:
+        """A checkpoint holds up every answer. With time to spare, short ones replace a long one."""
+        if self._engine.unsaved_rows >= EARLY_ROWS and time.monotonic() >= self._next_early:
             self._engine.checkpoint(to_disk=False)
+            self._next_early = time.monotonic() + EARLY_SECONDS
 
     def _learn(self, message: Message) -> None:
         if (entry := decode_entry(message.value)) is None:
