@@ -49,5 +49,6 @@ def test_forget_erases_the_user_their_aliases_baskets_and_slates(tmp_path):
         memory = rec.engine.memory
         assert not [key for key, value in memory.store.scan(b"") if b"secret" in key + value]
         assert memory.tables.baskets["size"].sum() == 1
+        assert memory.tables.trail["item"].tolist().count(0) == len(memory.tables.trail) - 1
         assert rec.engine.seen("secret-ann") == []
         assert (rec.stats()["users"], rec.stats()["events"]) == (1, 4)

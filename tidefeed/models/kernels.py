@@ -7,7 +7,7 @@ of one, because numba works out the type of a bare record afresh on every call.
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -47,6 +47,13 @@ def kernel(function: Function) -> Function:
     resolve = dispatcher.get_call_template
     dispatcher.get_call_template = lambda types, named: resolve(tuple(map(unliteral, types)), named)
     return cast(Function, dispatcher)
+
+
+def erase_owned(table: Array, owners: Sequence[int]) -> None:
+    """Blank the rows whose `owner` is one of these users' serials."""
+    owned = np.flatnonzero(np.isin(table["owner"], owners, kind="sort"))
+    table.view(np.uint8).reshape(len(table), -1)[owned] = 0
+    table["dirty"][owned] = 1
 
 
 def row_type(*fields: tuple[Any, ...]) -> np.dtype[np.void]:
@@ -134,6 +141,24 @@ def dot(left: Array, right: Array) -> Any:
 def add_scaled(target: Array, source: Array, factor: float) -> None:
     for index in range(len(target)):
         target[index] += f32(factor) * source[index]
+
+
+@kernel
+def add_product(sums: Array, weights: Array, rows: Array) -> None:
+    """sums += Σ weights[i] × rows[i], for a multiple of 8. Spelled out, it vectorises well."""
+    for i in range(0, len(weights), 8):
+        a, b, c, d = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
+        e, f, g, h = weights[i + 4], weights[i + 5], weights[i + 6], weights[i + 7]
+        part = rows[i:]
+        for at in range(len(sums)):
+            low = a * part[0, at] + b * part[1, at] + c * part[2, at] + d * part[3, at]
+            sums[at] += low + e * part[4, at] + f * part[5, at] + g * part[6, at] + h * part[7, at]
+
+
+@kernel
+def copy(target: Array, source: Array) -> None:
+    for index in range(len(target)):
+        target[index] = source[index]
 
 
 @kernel

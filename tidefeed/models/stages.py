@@ -5,17 +5,28 @@ import math
 import numpy as np
 
 from tidefeed.models.kernels import Array, dot, kernel, scramble, u64
-from tidefeed.models.online import counters, factors, features, neighbours, ranker, retrieval, users
+from tidefeed.models.online import (
+    blend,
+    counters,
+    factors,
+    features,
+    neighbours,
+    ranker,
+    retrieval,
+    transformer,
+    users,
+)
 from tidefeed.models.online import pool as p
 from tidefeed.models.online.pool import Reach
 from tidefeed.models.online.tables import Tables
+from tidefeed.models.online.transformer import Transformer
 
 DISLIKE_PENALTY = 6.0
 # Bits that say why an item is in a list.
-FOLLOWS, NEAR, SESSIONS, TASTE, GROUP, CONTEXT, ALIKE, OWN, TRENDING, POPULAR = (
-    1 << bit for bit in range(10)
+FOLLOWS, NEAR, SESSIONS, TASTE, GROUP, CONTEXT, ALIKE, OWN, SEQUENCE, TRENDING, POPULAR = (
+    1 << bit for bit in range(11)
 )
-PERSONAL = FOLLOWS | NEAR | SESSIONS | TASTE | GROUP | ALIKE | OWN
+PERSONAL = FOLLOWS | NEAR | SESSIONS | TASTE | GROUP | ALIKE | OWN | SEQUENCE
 
 
 @kernel
@@ -35,21 +46,47 @@ def begin(
     retrieval.set_query(pool.query, totals, user, earlier, now, session)
     pool.random[0] = scramble(pool.random[0] ^ scramble(totals.clock)) + u64(user.rows)
     p.reset(pool)
+    scratch.mixing.is_encoded = False
     for item in barred:
         p.bar(pool, reach, item)
 
 
 @kernel
-def retrieve(tables: Tables, work: Array, reach: Reach, ties: Array, length: int) -> int:
+def retrieve(tables: Tables, work: Array, reach: Reach, ties: Array, length: int) -> None:
     scratch = work[0]
     retrieval.gather(tables, scratch, reach, ties, min(1 + length // 30, 6))
     wanted = length + min(length, 40)
     retrieval.fill(tables, scratch.pool, reach, wanted, len(reach.allowed) > 0, 0)
-    return int(scratch.pool.candidates)
 
 
 @kernel
-def rank(tables: Tables, work: Array, asker: Array) -> None:
+def encode(model: Transformer, work: Array, asker: Array) -> bool:
+    """Let the sequence model read the live session. False if it has nothing to say."""
+    query, mixing = work[0].pool.query, work[0].mixing
+    recent = query.recent[: query.recents]
+    mixing.is_encoded = transformer.encode(
+        model, mixing.activations, recent, query.actions, asker[0].traits
+    )
+    return bool(mixing.is_encoded)
+
+
+@kernel
+def nominate(model: Transformer, work: Array, reach: Reach, items: Array, most: int) -> None:
+    """Shortlist the sequence model's best `most` among `items` that may be shown."""
+    pool, query, size = work[0].pool, work[0].mixing.activations.query, 0
+    best, logits = pool.chosen, pool.promise[0]
+    for item in items:
+        logit = dot(query, model.vectors[item])
+        if (size < most or logit > logits[0]) and transformer.knows(model, item):
+            is_barred = reach.marks[item] == pool.base + p.BARRED
+            if not is_barred and p.eligible(pool.query, reach, item):
+                size = retrieval.keep_best(best, logits, size, most, item, logit)
+    for item in best[:size]:
+        p.shortlist(pool, p.slot_of(pool, reach, item))
+
+
+@kernel
+def rank(tables: Tables, work: Array, model: Transformer, asker: Array) -> None:
     """Score the shortlist: the log chance of being next, plus rules that no training can undo.
 
     The ranker learns what comes next, not what it is worth or what the user has turned down.
@@ -57,6 +94,14 @@ def rank(tables: Tables, work: Array, asker: Array) -> None:
     pool, sheet = work[0].pool, work[0].sheet
     features.describe(tables, work[0], asker[0])
     ranker.score(tables.ranker[0], ranker.AVERAGE, sheet, pool.candidates)
+    mixing, scores = work[0].mixing, sheet.scores[: pool.candidates]
+    if mixing.is_encoded:
+        for column in range(pool.candidates):
+            mixing.items[column] = pool.item[pool.shortlist[column]]
+        blend.fill_terms(
+            model, mixing.activations, mixing.items[: len(scores)], scores, mixing.terms
+        )
+        blend.add(tables.blend[0], mixing.terms, scores)
     everything = tables.counters[counters.EVERYTHING]
     for column in range(pool.candidates):
         row = tables.counters[pool.item[pool.shortlist[column]]]
@@ -103,6 +148,9 @@ def explain(tables: Tables, work: Array, columns: Array, why: Array) -> None:
         bits |= TASTE * (values[features.INTENT, column] + values[features.TASTE, column] > 1)
         bits |= GROUP * (evidence[p.IN_GROUP] > 0.01) | CONTEXT * (evidence[p.IN_CONTEXT] > 0.01)
         bits |= ALIKE * (values[features.CONTENT, column] > 0.35) | OWN * (evidence[p.OWN] > 0)
+        if work[0].mixing.is_encoded:
+            terms = work[0].mixing.terms[column]
+            bits |= SEQUENCE * (tables.blend[0].weights[blend.LOGIT] * terms[blend.LOGIT] > 0.5)
         why[index, 0], why[index, 2] = item, pool.anchor[slot]
         why[index, 1] = bits | _standing(tables, item, pool.query.clock)
 

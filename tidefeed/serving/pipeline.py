@@ -43,6 +43,7 @@ class Pipeline:
         self._memory, self._config = memory, config
         self._pool: Row = memory.work[0]["pool"]
         self._query: Row = self._pool["query"]
+        self._encoded: Array = memory.work[0]["mixing"]["activations"]["query"]
         self._chances: Array = memory.work[0]["sheet"]["chances"]
 
     def recommend(self, request: RecommendRequest) -> tuple[Slate, Served]:
@@ -50,7 +51,8 @@ class Pipeline:
         slot = memory.users.find(user_id)
         reach = self._filter(request, slot, now, self._frame(request, slot))
         ties = memory.users.ties(slot)
-        found = stages.retrieve(memory.tables, memory.work, reach, ties, request.k)
+        stages.retrieve(memory.tables, memory.work, reach, ties, request.k)
+        found = self._consult(slot, reach, request.k)
         ranked = self._rank(slot, found)
         columns = self._diversify(ranked, ties, min(request.k, found))
         items, numbers, personal = self._explain(columns)
@@ -122,10 +124,25 @@ class Pipeline:
         )
         return reach
 
+    def _consult(self, slot: int, reach: Reach, length: int) -> int:
+        """Add the sequence model's candidates. Returns the length of the shortlist."""
+        memory, model = self._memory, self._memory.model
+        if model.is_active and stages.encode(
+            model.transformer, memory.work, memory.users.alone(slot)
+        ):
+            items = model.near(self._encoded, reach.allowed)
+            stages.nominate(model.transformer, memory.work, reach, items, min(3 * length, 200))
+        return int(self._pool["candidates"])
+
     def _rank(self, slot: int, found: int) -> Array:
         """The shortlist's columns, best first."""
         if found:
-            stages.rank(self._memory.tables, self._memory.work, self._memory.users.alone(slot))
+            stages.rank(
+                self._memory.tables,
+                self._memory.work,
+                self._memory.model.transformer,
+                self._memory.users.alone(slot),
+            )
         return np.argsort(-self._chances[:found], kind="stable")
 
     def _diversify(self, ranked: Array, ties: Array, length: int) -> Array:

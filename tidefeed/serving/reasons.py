@@ -9,6 +9,7 @@ _PHRASES = {
     stages.OWN: "viewed before",
     stages.FOLLOWS: "often follows {}",
     stages.NEAR: "goes with {}",
+    stages.SEQUENCE: "fits where your session is heading",
     stages.SESSIONS: "in similar sessions",
     stages.TASTE: "matches your taste",
     stages.ALIKE: "like your recent items",

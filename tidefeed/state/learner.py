@@ -6,18 +6,28 @@ import numpy as np
 from msgspec import UNSET
 
 from tidefeed.models import dedupe
-from tidefeed.models.kernels import Array
-from tidefeed.models.online import cohorts, learning, sessions, shelf, users
+from tidefeed.models.kernels import Array, erase_owned
+from tidefeed.models.online import cohorts, learning, shelf, users
 from tidefeed.models.online.pool import CONTEXTS
+from tidefeed.models.trained import tokenise
 from tidefeed.state.catalogue import merged_attributes
 from tidefeed.state.memory import Memory
 from tidefeed.state.users import NOBODY
 from tidefeed.streams.actions import ACTIONS, action_of
 from tidefeed.streams.events import Forget, Item, Merge, User
-from tidefeed.streams.records import Activity, ContextPairs, Mark, Part, Served, Settings
+from tidefeed.streams.records import (
+    Activation,
+    Activity,
+    ContextPairs,
+    Mark,
+    Part,
+    Served,
+    Settings,
+)
 
 MOST_EVENT_TYPES = 256  # with a count of their own in the stats
 OTHER_EVENT_TYPES = "(other)"
+KEPT_VERSIONS = 5
 
 
 class Learner:
@@ -42,6 +52,8 @@ class Learner:
                 self._forget(str(part.user_id))
             case Settings():
                 self._adopt(part)
+            case Activation():
+                self._activate(part)
             case Mark():
                 self._memory.notes.marks[part.source] = part.progress
             case _:
@@ -74,7 +86,14 @@ class Learner:
             context_cohorts(activity.contexts),
             served_at,
         )
-        learning.learn_batch(memory.tables, memory.work, memory.reach(), memory.users.crowd, batch)
+        learning.learn_batch(
+            memory.tables,
+            memory.work,
+            memory.reach(),
+            memory.model.transformer,
+            memory.users.crowd,
+            batch,
+        )
 
     def _count_event_types(self, activity: Activity) -> None:
         counted, rows = self._memory.notes.event_types, activity.rows
@@ -108,13 +127,20 @@ class Learner:
         row["dirty"] = 1
         memory.totals["restricted"] |= bool(row["withdrawn"] or row["published"] or row["expires"])
         if (change.title, change.categories, change.embedding) != (UNSET, UNSET, UNSET):
-            categories = [str(name) for name in entry.categories or ()]
-            keys = [shelf.category_key(name) for name in categories] + [0] * shelf.CATEGORIES
-            vector = shelf.content_vector(entry.title or "", categories, entry.embedding or ())
-            row["categories"], row["has_content"] = keys[: shelf.CATEGORIES], vector.any()
-            memory.tables.content["vector"][number] = vector
-            memory.tables.content["dirty"][number] = 1
-            memory.totals["described"] |= row["has_content"]
+            self._describe(number, entry)
+
+    def _describe(self, number: int, entry: Item) -> None:
+        memory = self._memory
+        row, content = memory.tables.shelf[number], memory.tables.content[number]
+        title, categories = entry.title or "", [str(name) for name in entry.categories or ()]
+        keys = [shelf.category_key(name) for name in categories] + [0] * shelf.CATEGORIES
+        vector = shelf.content_vector(title, categories, entry.embedding or ())
+        row["categories"], row["has_content"] = keys[: shelf.CATEGORIES], vector.any()
+        content["vector"], content["embedded"] = vector, bool(entry.embedding)
+        content["tokens"] = tokenise(title, categories, entry.attributes or None)
+        content["dirty"] = 1
+        memory.totals["described"] |= row["has_content"]
+        memory.model.welcome(memory.tables.content, range(number, number + 1))
 
     def _enrolled(self, user_id: str) -> int:
         slot = int(self._memory.users.admit([user_id])[0])
@@ -128,6 +154,8 @@ class Learner:
         if change.group is not UNSET:
             profile.group = None if change.group is None else str(change.group)
             people.row(slot)["group"] = cohorts.audience("", profile.group) if profile.group else 0
+        traits = tokenise(None, [profile.group] if profile.group else [], profile.attributes)
+        people.row(slot)["traits"] = traits[: users.TRAITS]
         people.save_profile(people.id_of(slot), profile)
 
     def _merge(self, user_id: str, visitor_id: str) -> None:
@@ -161,12 +189,21 @@ class Learner:
         if (slot := people.find(user_id)) != NOBODY:
             user_id = people.id_of(slot)
             profile = people.profile(user_id)
-            sessions.forget(memory.tables.baskets, [people.row(slot)["serial"], *profile.serials])
+            owners = [int(people.row(slot)["serial"]), *profile.serials]
+            for table in (memory.tables.baskets, memory.tables.trail, memory.tables.lessons):
+                erase_owned(table, owners)
             for name in (*profile.aliases, user_id):
                 people.redirect(name, None)
             people.save_profile(user_id, None)
             memory.totals["users"] -= 1
         memory.slates.move(user_id, None)
+
+    def _activate(self, version: Activation) -> None:
+        memory = self._memory
+        others = [one for one in memory.notes.versions if one.checksum != version.checksum]
+        memory.notes.versions = [*others, version][-KEPT_VERSIONS:]
+        memory.tables.blend["weights"], memory.tables.blend["dirty"] = version.blend, 1
+        memory.activate(version)
 
     def _adopt(self, settings: Settings) -> None:
         self._memory.notes.settings = settings

@@ -1,5 +1,6 @@
 """Everything that has been learned, in one place, and the order in which it is saved."""
 
+import logging
 from itertools import chain
 from pathlib import Path
 
@@ -7,16 +8,21 @@ import msgspec
 import numpy as np
 
 from tidefeed.config import Config
+from tidefeed.errors import StorageError
 from tidefeed.models import dedupe
 from tidefeed.models.kernels import Array, Row
 from tidefeed.models.online.pool import Reach
 from tidefeed.models.online.tables import SCRATCH
 from tidefeed.state import arrays
 from tidefeed.state.catalogue import Catalogue
+from tidefeed.state.live_model import LiveModel
 from tidefeed.state.slates import Slates
 from tidefeed.state.store import Store
 from tidefeed.state.users import Users
-from tidefeed.streams.records import Settings
+from tidefeed.state.versions import Versions
+from tidefeed.streams.records import Activation, Settings
+
+logger = logging.getLogger(__name__)
 
 UNFILTERED = np.zeros(0, np.bool_)
 _NOTES = b"mnotes"
@@ -28,6 +34,7 @@ class Notes(msgspec.Struct):
     settings: Settings
     event_types: dict[str, int] = {}
     marks: dict[str, list[int]] = {}
+    versions: list[Activation] = []  # the active one last
 
 
 class Memory:
@@ -46,6 +53,19 @@ class Memory:
             dedupe.rebuild_index(self.tables.event_ids, self.event_id_index)
         self.work = np.zeros(1, SCRATCH)
         self._marks = np.zeros(len(self.tables.shelf), np.int64)
+        self.versions = Versions(folder.parent / "models")
+        self.model = LiveModel()
+        if self.notes.versions:
+            self.activate(self.notes.versions[-1])
+
+    def activate(self, version: Activation) -> None:
+        """Serve with this version, or with none if its file is lost: lists matter more."""
+        try:
+            self.model = self.versions.take(version.checksum)
+        except StorageError as error:
+            logger.error("serving without the sequence model: %s", error)
+            self.model = LiveModel()
+        self.model.welcome(self.tables.content, range(len(self.catalogue.ids)))
 
     def admit_items(self, item_ids: list[str]) -> Array:
         numbers = self.catalogue.admit(item_ids)

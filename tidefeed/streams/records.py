@@ -159,7 +159,19 @@ def shared_log_of(marks: Iterable[str]) -> str | None:
     return next((source.removeprefix(_SHARED_LOG) for source in ours), None)
 
 
-Part = Activity | Item | User | Merge | Forget | Served | Settings | Mark
+class Activation(Tagged):
+    """From here on, this version of the sequence model serves."""
+
+    model: str
+    checksum: str  # of the version's file, which it also names
+    blend: list[float]  # the ranker's first weights for it
+    trained_at: float
+    footsteps: int  # the length of the trail when it was trained
+    events: int  # that it was trained on
+    ndcg: float  # at 10, on its held-out events
+
+
+Part = Activity | Item | User | Merge | Forget | Served | Settings | Mark | Activation
 
 
 class Record(msgspec.Struct):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tidefeed.models.kernels import Array, kernel
+from tidefeed.models.kernels import Array, copy, kernel
 from tidefeed.models.online.users import HISTORY, MOST_TIES, TIE, USER, VISIT
 
 _VISIT_BYTES = VISIT.itemsize
@@ -67,6 +67,5 @@ def unpack(crowd: Crowd, slots: Array, packed: Array, used: int) -> int:
 
 @kernel
 def _take(source: Array, at: int, target: Array) -> int:
-    for index in range(len(target)):
-        target[index] = source[at + index]
+    copy(target, source[at:])
     return at + len(target)

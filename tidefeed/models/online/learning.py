@@ -13,23 +13,22 @@ from tidefeed.models.online import (
     bandit,
     cohorts,
     counters,
+    examples,
     factors,
-    features,
     neighbours,
-    ranker,
     retrieval,
     sessions,
+    trail,
     users,
 )
 from tidefeed.models.online import pool as p
 from tidefeed.models.online.crowd import Crowd
 from tidefeed.models.online.pool import Reach
 from tidefeed.models.online.tables import Tables
+from tidefeed.models.online.transformer import Transformer
 
 # Served slates stand in for impressions once a site has reported none for this many events.
 REPORTING_LAPSE = 100_000
-# A training example costs as much as a request, so after the first events they thin out.
-DENSE_EVENTS, LEAST_EXAMPLE_RATE = 15_000, 1 / 64
 
 
 class Batch(NamedTuple):
@@ -44,7 +43,9 @@ class Batch(NamedTuple):
 
 
 @kernel
-def learn_batch(tables: Tables, work: Array, reach: Reach, crowd: Crowd, batch: Batch) -> None:
+def learn_batch(
+    tables: Tables, work: Array, reach: Reach, model: Transformer, crowd: Crowd, batch: Batch
+) -> None:
     scratch = work[0]
     for number, row in enumerate(batch.rows):
         if number + 2 < len(batch.rows):
@@ -62,7 +63,7 @@ def learn_batch(tables: Tables, work: Array, reach: Reach, crowd: Crowd, batch: 
             step.item, step.action = item, batch.actions[row.event_type]
             for index in range(p.CONTEXTS):
                 scratch.pool.query.contexts[index] = batch.contexts[row.context, index]
-            _learn_interaction(tables, scratch, reach, user, ties, row)
+            _learn_interaction(tables, scratch, reach, model, user, ties, row)
 
 
 @kernel
@@ -130,7 +131,7 @@ def _learn_showing(
 
 @kernel
 def _learn_interaction(
-    tables: Tables, scratch: Row, reach: Reach, user: Row, ties: Array, row: Row
+    tables: Tables, scratch: Row, reach: Reach, model: Transformer, user: Row, ties: Array, row: Row
 ) -> None:
     totals, rules, pool = tables.totals[0], scratch.rules, scratch.pool
     step = pool.step
@@ -145,7 +146,9 @@ def _learn_interaction(
         retrieval.set_query(pool.query, totals, user, earlier, row.time, session)
         pool.query.placement = tie.placement
         if step.weight > 0:
-            _train_ranker(tables, scratch, reach, user, ties[: user.ties], tie)
+            if examples.is_due(totals, pool, tie):
+                examples.learn(tables, scratch, reach, model, user, ties[: user.ties])
+            trail.learn(tables.trail, totals, user, step)
             _reward(tables, rules, user, tie, row)
         if len(earlier) > 0 and not tie.flags & users.SEEN:
             retrieval.note_pause(totals, row.time - earlier[0].time)
@@ -157,7 +160,7 @@ def _learn_interaction(
     if step.weight < 0:
         users.drop_visit(user, step.item)
     elif step.weight > 0 and not tie.flags & users.DISLIKED:
-        users.add_visit(user, step.item, step.weight, row.time, session, basket)
+        users.add_visit(user, step, row.time, session, basket)
 
 
 @kernel
@@ -195,28 +198,3 @@ def _learn_step(tables: Tables, scratch: Row, user: Row, earlier: Array, session
     return sessions.learn(
         tables.baskets, tables.postings, totals, user.serial, step.item, earlier, session
     )
-
-
-@kernel
-def _train_ranker(
-    tables: Tables, scratch: Row, reach: Reach, user: Row, ties: Array, tie: Row
-) -> None:
-    """Now and then, ask for the list that would have been served, before the event is learned."""
-    totals, pool = tables.totals[0], scratch.pool
-    # One example in eight is taken with repeats allowed, whatever came next, so that the ranker
-    # learns how likely they are. The others are of new items only.
-    pool.query.exclude_seen = pool.random[0] % np.uint64(8) != 0
-    if pool.query.exclude_seen and tie.flags & users.SEEN:
-        return
-    rate = max(min(1.0, DENSE_EVENTS / (totals.clock + 1)), LEAST_EXAMPLE_RATE)
-    totals.example_credit += rate * (1.0 if pool.query.recents > 0 else 0.1)
-    if totals.example_credit < 1:
-        return
-    totals.example_credit -= 1
-    p.reset(pool)
-    retrieval.gather(tables, scratch, reach, ties, 1)
-    for column in range(pool.candidates):
-        if pool.item[pool.shortlist[column]] == tie.item and pool.candidates > 1:
-            features.describe(tables, scratch, user)
-            ranker.learn(tables.ranker[0], scratch.sheet, pool.candidates, column, pool.random)
-            return

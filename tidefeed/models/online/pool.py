@@ -52,6 +52,7 @@ QUERY = np.dtype(
         ("in_session", "i4"),
         ("recents", "i4"),
         ("recent", "i4", HISTORY),  # newest first
+        ("actions", "u1", HISTORY),
         ("emphasis", "f4", HISTORY),  # about 1; more for a strong action, less for an old session
         ("counted", "u1", HISTORY),  # whether the visit was within the user's caps
     ],

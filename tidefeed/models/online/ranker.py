@@ -9,11 +9,20 @@ import math
 
 import numpy as np
 
-from tidefeed.models.kernels import Array, Row, add_scaled, clear, f32, kernel, row_type, uniform
+from tidefeed.models.kernels import (
+    Array,
+    Row,
+    add_product,
+    add_scaled,
+    clear,
+    f32,
+    kernel,
+    row_type,
+    uniform,
+)
 from tidefeed.models.online.pool import MOST_CANDIDATES
 
-BLOCK = 8
-FEATURES = 5 * BLOCK
+FEATURES = 40
 SITUATION = 10  # inputs that are the same for every candidate; the first is a constant 1
 HIDDEN = 32
 TAGS = 256
@@ -82,22 +91,11 @@ def score(ranker: Row, which: int, sheet: Row, count: int) -> None:
     for unit in range(HIDDEN):
         for column in range(width):
             hidden[unit, column] = sheet.offset[unit]
-        for first in range(0, FEATURES, BLOCK):
-            _add_block(hidden[unit, :width], weights[first:, unit], features[first:])
+        add_product(hidden[unit, :width], weights[:FEATURES, unit], features)
         out = weights[OUT, unit]
         for column in range(width):
             active = hidden[unit, column]
             sheet.scores[column] += out * (active if active > 0 else f32(0))
-
-
-@kernel
-def _add_block(sums: Array, weights: Array, rows: Array) -> None:
-    """sums += Σ weights[i] × rows[i] over BLOCK rows. Spelled out, it vectorises along `sums`."""
-    a, b, c, d = weights[0], weights[1], weights[2], weights[3]
-    e, f, g, h = weights[4], weights[5], weights[6], weights[7]
-    for at in range(len(sums)):
-        low = a * rows[0, at] + b * rows[1, at] + c * rows[2, at] + d * rows[3, at]
-        sums[at] += low + e * rows[4, at] + f * rows[5, at] + g * rows[6, at] + h * rows[7, at]
 
 
 @kernel

@@ -29,6 +29,7 @@ def set_query(query: Row, totals: Row, user: Row, earlier: Array, now: float, se
     for age in range(query.recents):
         visit = earlier[age]
         query.recent[age], query.counted[age] = visit.item, visit.basket != 0
+        query.actions[age] = visit.action
         query.emphasis[age] = (visit.weight / usual) ** 0.5
         query.emphasis[age] *= 1.0 if visit.session == earlier[0].session else OLD_SESSION
         query.in_session += visit.session == session
@@ -113,7 +114,7 @@ def fill(tables: Tables, pool: Row, reach: Reach, wanted: int, thorough: bool, l
         else:
             row = tables.counters[item]
             key = counters.count_at(row, counters.VISITORS, counters.STEADY, pool.query.clock)
-        size = _keep_best(items, keys, size, room, item, key)
+        size = keep_best(items, keys, size, room, item, key)
         met += 1
         if met >= 20 * wanted and not thorough:
             break
@@ -122,7 +123,7 @@ def fill(tables: Tables, pool: Row, reach: Reach, wanted: int, thorough: bool, l
 
 
 @kernel
-def _keep_best(items: Array, keys: Array, size: int, room: int, item: int, key: float) -> int:
+def keep_best(items: Array, keys: Array, size: int, room: int, item: int, key: float) -> int:
     if size < room:
         place = size
         while place > 0 and keys[(place - 1) // 2] > key:

@@ -137,9 +137,3 @@ def _match(postings: Array, matches: Row, query: Row) -> int:
                 matches.entry_at[place] = count
             matches.similarity[matches.entry_at[place] - 1] += weight
     return count
-
-
-def forget(baskets: Array, owners: list[int]) -> None:
-    owned = np.flatnonzero(np.isin(baskets["owner"], [owner for owner in owners if owner]))
-    baskets[owned] = np.zeros((), BASKET)
-    baskets["dirty"][owned] = 1

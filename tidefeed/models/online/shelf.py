@@ -9,6 +9,7 @@ from xxhash import xxh3_128_digest, xxh32_intdigest
 
 from tidefeed.models.kernels import Array, Row, kernel, row_type
 from tidefeed.models.online.users import FACTORS
+from tidefeed.models.trained import TOKENS
 
 CATEGORIES = 3  # models read an item's first three; filters read them all
 SHELF = row_type(
@@ -20,7 +21,11 @@ SHELF = row_type(
     ("stocked_at", "i8"),  # the clock when it last became available
     ("stocked_for", "i8"),  # counted events during its earlier spells in stock
 )
-CONTENT = row_type(("vector", "f4", FACTORS))
+CONTENT = row_type(
+    ("embedded", "?"),  # whether the vector is from a supplied embedding
+    ("vector", "f4", FACTORS),
+    ("tokens", "u2", TOKENS),  # for the sequence model
+)
 
 
 @kernel

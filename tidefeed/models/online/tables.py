@@ -8,6 +8,7 @@ from tidefeed.models import dedupe
 from tidefeed.models.kernels import Array, row_type
 from tidefeed.models.online import (
     bandit,
+    blend,
     cohorts,
     counters,
     factors,
@@ -16,6 +17,7 @@ from tidefeed.models.online import (
     ranker,
     sessions,
     shelf,
+    trail,
 )
 
 TOTALS = row_type(
@@ -32,6 +34,10 @@ TOTALS = row_type(
     ("baskets", "i8"),
     ("slates", "i8"),
     ("fallback_slates", "i8"),
+    ("footsteps", "i8"),
+    ("lessons", "i8"),
+    ("quizzes", "i8"),  # examples of new items, whether or not the shortlist had them
+    ("hits", "i8"),  # those that the ranker had in its first ten
     ("example_credit", "f8"),
     ("short_pause", "f8"),  # log(1 + seconds): the lower quartile of the gaps between visits
 )
@@ -54,6 +60,7 @@ SCRATCH = np.dtype(
         ("pool", pool.POOL),
         ("matches", sessions.MATCHES),
         ("vectors", factors.VECTORS),
+        ("mixing", blend.MIXING),
         ("rules", RULES),
     ],
     align=True,
@@ -76,6 +83,9 @@ class Tables(NamedTuple):
     factors: Array
     shared_factors: Array
     ranker: Array
+    trail: Array
+    lessons: Array
+    blend: Array
 
 
 PER_ITEM = 0
@@ -95,4 +105,7 @@ LAYOUT: dict[str, tuple[np.dtype[np.void], int]] = {
     "factors": (factors.ITEM_FACTORS, PER_ITEM),
     "shared_factors": (factors.SHARED_FACTORS, 1),
     "ranker": (ranker.RANKER, 1),
+    "trail": (trail.FOOTSTEP, trail.STEPS),
+    "lessons": (blend.LESSON, blend.LESSONS),
+    "blend": (blend.BLEND, 1),
 }

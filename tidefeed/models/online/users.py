@@ -5,11 +5,12 @@ The ties cap what one user can add to any item statistic, and they are what `exc
 
 import numpy as np
 
-from tidefeed.models.kernels import Array, Row, add_scaled, kernel, row_type, scale
+from tidefeed.models.kernels import Array, Row, add_scaled, kernel, row_type, scale, scramble
 
 HISTORY = 16
 FACTORS = 32
 RATING_FACTORS = 8
+TRAITS = 8
 MOST_TIES = 65_536
 # A tie's allowance is renewed after this many counted events, so a loyal buyer counts again.
 RENEWAL = 1_000_000
@@ -20,13 +21,15 @@ VISIT = np.dtype(
         ("time", "f8"),
         ("item", "i4"),
         ("weight", "f4"),
-        ("session", "u4"),
+        ("session", "u2"),
+        ("action", "u2"),
         ("basket", "u4"),  # the kNN basket that holds it; 0 if the visit was capped
     ]
 )
 USER = row_type(
     ("group", "u2"),  # a cohort, or 0
     ("serial", "u4"),  # 0 until the user's first row
+    ("traits", "u2", TRAITS),  # tokens of the group and attributes, for the sequence model
     ("rows", "u4"),
     ("events", "u4"),
     ("day", "i4"),
@@ -182,10 +185,10 @@ def visits_after(user: Row, time: float) -> int:
 def session_of(earlier: Array, session_id: int, time: float, idle_seconds: float) -> int:
     """A key for the session: from its id, or else carried on until the user has been idle."""
     if session_id != 0:
-        return int(np.uint32(session_id))
+        return int(np.uint16(session_id))
     if len(earlier) > 0 and time - earlier[0].time <= idle_seconds:
         return int(earlier[0].session)
-    return int(np.uint32(np.int64(time * 1000)))
+    return int(np.uint16(scramble(np.int64(time * 1000))))
 
 
 @kernel
@@ -199,8 +202,12 @@ def drop_visit(user: Row, item: int) -> None:
 
 
 @kernel
-def add_visit(user: Row, item: int, weight: float, time: float, session: int, basket: int) -> None:
-    """Put a visit in its place by time. The history holds each item once, at its latest visit."""
+def add_visit(user: Row, deed: Row, time: float, session: int, basket: int) -> None:
+    """Put a visit in its place by time. The history holds each item once, at its latest visit.
+
+    `deed` is a step or a visit, for its item, action and weight.
+    """
+    item, weight = deed.item, deed.weight
     for visit in user.history[: user.visits]:
         if visit.item == item:
             if visit.time > time:
@@ -215,7 +222,7 @@ def add_visit(user: Row, item: int, weight: float, time: float, session: int, ba
         user.history[later] = user.history[later - 1]
     visit = user.history[place]
     visit.item, visit.weight, visit.time = item, weight, time
-    visit.session, visit.basket = session, basket
+    visit.session, visit.basket, visit.action = session, basket, deed.action
 
 
 @kernel
@@ -223,7 +230,7 @@ def absorb(rows: Array, slot: int, other_slot: int) -> None:
     """Fold one user's history and taste into another's, as at a login."""
     user, other = rows[slot], rows[other_slot]
     for visit in other.history[: other.visits][::-1]:
-        add_visit(user, visit.item, visit.weight, visit.time, visit.session, visit.basket)
+        add_visit(user, visit, visit.time, visit.session, visit.basket)
     user.events, user.group = user.events + other.events, user.group or other.group
     share = other.events / max(user.events, 1)
     scale(user.taste, 1 - share)

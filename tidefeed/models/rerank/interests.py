@@ -5,7 +5,7 @@ that no mild diversity overcomes. An interest is a good part of the user's past 
 one candidate. It is missed if nothing on the page is related to it.
 """
 
-from tidefeed.models.kernels import Array, dot, kernel
+from tidefeed.models.kernels import Array, copy, dot, kernel
 from tidefeed.models.rerank.explore import PROTECTED
 
 SAMPLE = 12  # of the user's items
@@ -50,7 +50,6 @@ def _drop_related(own: Array, vector: Array) -> int:
     kept = 0
     for item in range(len(own)):
         if dot(own[item], vector) < RELATED:
-            for index in range(len(vector)):
-                own[kept, index] = own[item, index]
+            copy(own[kept], own[item])
             kept += 1
     return kept

@@ -1,0 +1,5 @@
+MOST_EXACT = 10**9
+
+
+class Index:
+    pass
