@@ -47,8 +47,9 @@ def test_the_documented_settings_are_the_defaults():
     page = (ROOT / "docs" / "configuration.md").read_text()
     documented = tomllib.loads(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     assert load_config(documented) == Config()
-    defaults = msgspec.to_builtins(Config())
-    assert all(section.keys() == defaults[name].keys() for name, section in documented.items())
+    for name, section in documented.items():
+        defaults = msgspec.to_builtins(Config())[name]
+        assert section.keys() == {key for key, value in defaults.items() if value is not None}
 
 
 def test_help_imports_nothing_heavy():

@@ -1,6 +1,7 @@
 from datetime import UTC, datetime
 
 import msgspec
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -67,6 +68,28 @@ def test_a_bad_event_is_rejected_alone_with_its_position_and_cause(rec, bad, cau
     assert (result.accepted, [one.index for one in result.rejected]) == (2, [1])
     assert cause in result.rejected[0].error
     assert rec.stats()["events"] == 2
+
+
+def test_numpy_values_count_as_pythons(rec):
+    interaction = act(np.int64(7), np.str_("a"), timestamp=np.int64(START), value=np.float32(2))
+    dated = act(7, "a", timestamp=np.datetime64("2023-11-14T22:13:20.000000000"))
+    events, rejected = validate([interaction, dated, item("b", embedding=np.ones(2))])
+    assert (rejected, events[2].embedding) == ([], [1, 1])
+    assert [(event.user_id, event.timestamp) for event in events[:2]] == [("7", START)] * 2
+    assert rec.recommend(np.int64(7), np.int64(3), exclude=np.array([1, 2])).items == []
+
+
+def test_items_may_be_old_and_may_never_expire(rec):
+    rec.ingest([item("a", published_at="1942-11-26", expires_at=253402300799, available=None)])
+    rec.ingest([item("a", title="Casablanca")])
+    assert len(rec.top(filter={"published_at": {"lt": "1950-01-01"}}).items) == 1
+
+
+def test_attributes_may_pile_up_past_the_limit_of_one_event(tmp_path):
+    with tidefeed.Recommender(tmp_path) as rec:
+        rec.ingest(item("a", attributes={f"{n}-{m}": 1 for m in range(200)}) for n in range(7))
+    with tidefeed.Recommender(tmp_path) as rec:
+        assert [len(rec.top(filter={key: 1}).items) for key in ("0-0", "2-0", "6-0")] == [0, 1, 1]
 
 
 def test_positions_count_across_the_records_of_one_call(rec, monkeypatch):

@@ -37,6 +37,14 @@ def test_a_second_login_on_one_device_gets_none_of_the_first_users_history(rec):
     assert rec.engine.seen("bob") == rec.engine.seen("device") == ["later"]
 
 
+def test_merged_ids_are_bounded_and_their_items_stay(rec):
+    for device in range(300):
+        rec.ingest([act(f"d{device}", device), merge("ann", f"d{device}")])
+    assert [len(rec.engine.seen(name)) for name in ("ann", "d299", "d0")] == [300, 300, 0]
+    rec.ingest([forget("ann")])
+    assert not rec.engine.memory.tables.baskets["owner"].any()
+
+
 def test_forget_erases_the_user_their_aliases_baskets_and_slates(tmp_path):
     with tidefeed.Recommender(tmp_path) as rec:
         rec.ingest([act("secret-anon", "a"), act("secret-anon", "b"), act("other", "a")])

@@ -192,7 +192,60 @@ def test_a_crawler_is_capped_by_the_day(rec):
     rec.ingest(
         act("bot", number, timestamp=START + 86_400 * (number // 900)) for number in range(1800)
     )
-    assert rec.stats()["capped_events"] == 800
+    assert rec.stats()["capped_events"] == 1300
+    rec.ingest(tastes())
+    rec.ingest(act("bot", -number, timestamp=START + 86_400 * 5) for number in range(1, 601))
+    assert rec.stats()["capped_events"] == 1400
+
+
+def test_made_up_items_take_no_place_and_flush_none(rec):
+    rec.ingest([*(item(f"{g}{n}", title=g) for g in "abc" for n in range(20)), *tastes(users=900)])
+    rec.ingest(
+        act("bot", f"junk{number // 2}", "buy", timestamp=START + 86_400 * (number % 9))
+        for number in range(3000)
+    )
+    listed = [name for user in range(200) for name in ids(rec.recommend(f"u{user}"))]
+    assert not [name for name in listed + ids(rec.recommend("new")) if "junk" in name]
+
+
+def test_a_visit_kept_at_the_front_stops_pairing(rec):
+    rec.ingest([*tastes(), act("bot", "spam", "buy")])
+    rec.ingest(
+        act("bot", f"{g}{n}", kind) for g in "abc" for n in range(20) for kind in ("view", "skip")
+    )
+    assert not any("spam" in ids(rec.similar(f"{g}{n}", 25)) for g in "bc" for n in range(20))
+
+
+@pytest.mark.parametrize("others", [0, 3000])
+@pytest.mark.parametrize("field", ["categories", "title"])
+def test_clicks_on_items_that_nobody_else_has_touched_steer_the_list(rec, others, field):
+    def described(group):
+        return {field: [group] if field == "categories" else f"{group} {group}ish"}
+
+    rec.ingest(item(f"{g}{n}", **described(g)) for g in "abcdefghijklmnopqrst" for n in range(20))
+    rec.ingest([*tastes(users=others), act("me", "k1"), act("me", "k2")])
+    assert groups(rec.recommend("me"))["k"] >= 5
+    assert ids(rec.recommend("x", context_items=["m1"]))[0][0] == "m"
+
+
+def test_a_timestamp_ahead_of_the_clock_does_not_outlast_later_clicks(rec):
+    rec.ingest([*tastes(), act("me", "a1", timestamp=time.time() + 10_000), act("me", "b1")])
+    assert ids(rec.recommend("me"))[0][0] == "b"
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (1, 5), (2, 9), (10, 95)])
+def test_the_scale_of_ratings_is_told_from_them(rec, low, high):
+    rec.ingest(act(user, "first", "rating", value=high) for user in range(20))
+    for name, value in ("good", high), ("bad", low):
+        rec.ingest(act(user, name, "rating", value=value) for user in range(20, 40))
+    scores = {entry.item_id: entry.score for entry in rec.top("rating").items}
+    assert scores["good"] == pytest.approx(high, rel=0.2)
+    assert scores["bad"] <= low + 1e-6
+
+
+def test_a_log_whose_ratings_are_all_one_is_implicit_feedback(rec):
+    rec.ingest(event | {"event_type": "rating", "value": 1} for event in tastes())
+    assert groups(rec.recommend("u100"))["b"] >= 8
 
 
 @pytest.mark.parametrize("live_first", [True, False])

@@ -43,14 +43,15 @@ class Learning(Section, frozen=True):
     event_types: dict[str, Action] = {}
     session_minutes: Positive = 30.0
     attribution_minutes: Positive = 24 * 60.0
-    lowest_rating: Annotated[float, Meta(ge=-1e6, le=1e6)] = 1.0
-    highest_rating: Annotated[float, Meta(ge=-1e6, le=1e6)] = 5.0
+    lowest_rating: Annotated[float, Meta(ge=-1e6, le=1e6)] | None = None
+    highest_rating: Annotated[float, Meta(ge=-1e6, le=1e6)] | None = None
     daily_events_per_user: Count = 500
     bandit_per_group: bool = False
 
     def __post_init__(self) -> None:
-        if self.lowest_rating >= self.highest_rating:
-            raise ValueError("`lowest_rating` must be under `highest_rating`")
+        low, high = self.lowest_rating, self.highest_rating
+        if (low, high) != (None, None) and (low is None or high is None or low >= high):
+            raise ValueError("`lowest_rating` and `highest_rating` go together, the first lower")
 
 
 class Explore(Section, frozen=True):

@@ -97,7 +97,7 @@ class Recommender:
             "exclude_seen": exclude_seen,
             "record": record,
             "context_items": context_items,
-            "context": context or {},
+            "context": context,
             "placement": placement,
             "after": after,
         }
@@ -198,4 +198,4 @@ class Recommender:
 def _list_arguments(
     k: int, now: When, exclude: Ids, conditions: Mapping[str, Any] | None
 ) -> dict[str, object]:
-    return {"k": k, "now": now, "exclude": exclude, "filter": conditions or {}}
+    return {"k": k, "now": now, "exclude": exclude, "filter": conditions}

@@ -33,6 +33,7 @@ def test_counts_equal_the_decayed_sums(rec, clicks, pace):
 def test_boards_hold_the_exact_leaders_in_order(rec, clicks):
     for board, pace in zip(rec.engine.memory.tables.boards, counters.BOARD_PACES, strict=True):
         expected = reference(clicks, pace)
+        expected *= (np.bincount(clicks) > 1) | (pace == counters.STEADY)
         leaders = np.sort(expected)[::-1][: counters.BOARD_SIZE]
         assert expected[board["items"]] == pytest.approx(leaders, rel=2e-3)
 

@@ -52,7 +52,7 @@ def kernel(function: Function) -> Function:
 def erase_owned(table: Array, owners: Sequence[int]) -> None:
     """Blank the rows whose `owner` is one of these users' serials."""
     owned = np.flatnonzero(np.isin(table["owner"], owners, kind="sort"))
-    table.view(np.uint8).reshape(len(table), -1)[owned] = 0
+    table.view(np.uint8).reshape(-1, table.itemsize)[owned] = 0
     table["dirty"][owned] = 1
 
 

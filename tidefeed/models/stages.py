@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tidefeed.models.kernels import Array, dot, kernel, scramble, u64
+from tidefeed.models.kernels import Array, Row, dot, kernel, scramble, u64
 from tidefeed.models.online import (
     blend,
     counters,
@@ -55,8 +55,20 @@ def begin(
 def retrieve(tables: Tables, work: Array, reach: Reach, ties: Array, length: int) -> None:
     scratch = work[0]
     retrieval.gather(tables, scratch, reach, ties, min(1 + length // 30, 6))
-    wanted = length + min(length, 40)
-    retrieval.fill(tables, scratch.pool, reach, wanted, len(reach.allowed) > 0, 0)
+    pool = scratch.pool
+    last = pool.query.recent[0] if pool.query.recents > 0 else 0
+    if tables.shelf[last].has_content and features.coldness(tables.counters[last]) > 0.3:
+        # With no category to look in, only a search of the catalogue finds its like.
+        wanted = pool.candidates + length * (tables.shelf[last].categories[0] == 0)
+        retrieval.fill(tables, pool, reach, wanted, True, last)
+    _fill_by_popularity(tables, pool, reach, length + min(length, 40))
+
+
+@kernel
+def _fill_by_popularity(tables: Tables, pool: Row, reach: Reach, wanted: int) -> None:
+    # Until the last board is full it holds every visited item, and the rest differ in nothing.
+    thorough = tables.boards[-1].items[-1] != 0
+    retrieval.fill(tables, pool, reach, wanted, thorough, 0)
 
 
 @kernel
@@ -176,7 +188,9 @@ def resemble(tables: Tables, work: Array, reach: Reach, item: int, length: int) 
     visitors = tables.counters[item].counts[counters.VISITORS, counters.LASTING]
     if tables.shelf[item].has_content and (pool.candidates < 2 * length or visitors < 20):
         retrieval.fill(tables, pool, reach, pool.candidates + length, True, item)
-    retrieval.fill(tables, pool, reach, length, len(reach.allowed) > 0, 0)
+    if pool.candidates < length:
+        counters.retrieve(tables.boards[-1], pool, reach, length)
+    _fill_by_popularity(tables, pool, reach, length)
     own, other = work[0].vectors.whole, work[0].vectors.pull
     factors.direction_of(tables.factors[item], tables.content[item].vector, visitors, own)
     for column in range(pool.candidates):

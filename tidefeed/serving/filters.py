@@ -11,7 +11,7 @@ from tidefeed.models.kernels import Array
 from tidefeed.state.catalogue import Catalogue
 from tidefeed.state.memory import UNFILTERED
 from tidefeed.streams.events import MAX_LIST_LENGTH
-from tidefeed.streams.times import to_seconds
+from tidefeed.streams.times import YEAR_ONE, to_seconds
 
 _COMPARISONS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 _MEMBERSHIPS = {"eq": True, "in": True, "ne": False, "not_in": False}
@@ -39,7 +39,7 @@ def allowed_by(conditions: Mapping[str, Any], catalogue: Catalogue) -> Array:
 def _number(field: str, operand: object) -> float:
     if field == "published_at":
         try:
-            return to_seconds(operand, field)
+            return to_seconds(operand, field, YEAR_ONE)
         except ValueError as error:
             raise InputError(f"in the filter, {error}") from None
     if isinstance(operand, bool) or not isinstance(operand, int | float):

@@ -5,7 +5,7 @@ from typing import assert_never
 import numpy as np
 
 from tidefeed.models.kernels import Array
-from tidefeed.models.online import counters
+from tidefeed.models.online import counters, ratings
 from tidefeed.models.online.counters import LASTING, STEADY, TREND, count_bound, share_bound
 from tidefeed.serving.messages import Indicator
 from tidefeed.state.memory import Memory
@@ -20,6 +20,11 @@ PHRASES: dict[Indicator, str] = {
     "profit": "earns most per visitor",
     "rating": "highly rated",
 }
+
+
+def rating_scale(memory: Memory) -> tuple[float, float]:
+    rules = memory.work[0]["rules"]
+    return ratings.bounds(memory.totals["ratings"], rules["lowest_rating"], rules["highest_rating"])
 
 
 def indicator(by: Indicator, memory: Memory) -> Array:
@@ -47,9 +52,9 @@ def indicator(by: Indicator, memory: Memory) -> Array:
             margins = np.nan_to_num(memory.catalogue.amounts("margin"))
             values = indicator("conversion", memory) * margins
         case "rating":
-            scale = memory.notes.settings.learning
+            lowest, highest = rating_scale(memory)
             share = share_bound(count(counters.RATING_SUM, LASTING), count(counters.RATED, LASTING))
-            values = scale.lowest_rating + share * (scale.highest_rating - scale.lowest_rating)
+            values = lowest + share * (highest - lowest)
         case _:
             assert_never(by)
     return values

@@ -7,7 +7,16 @@ import msgspec
 from msgspec import Meta, Struct
 
 from tidefeed.errors import InputError
-from tidefeed.streams.events import MAX_LIST_LENGTH, Context, Id, Instant, Name, Rejection, id_text
+from tidefeed.streams.events import (
+    MAX_LIST_LENGTH,
+    Context,
+    Id,
+    Instant,
+    Name,
+    Rejection,
+    convert,
+    id_text,
+)
 from tidefeed.streams.times import to_seconds
 
 MAX_EXCLUDED = 10_000
@@ -18,7 +27,7 @@ class ListRequest(Struct, kw_only=True, forbid_unknown_fields=True):
     k: Annotated[int, Meta(ge=0, le=MAX_LIST_LENGTH)] = 10
     now: Instant = None
     exclude: Annotated[list[Id], Meta(max_length=MAX_EXCLUDED)] = []
-    filter: Annotated[dict[Name, Any], Meta(max_length=32)] = {}
+    filter: Annotated[dict[Name, Any], Meta(max_length=32)] | None = None
 
     def __post_init__(self) -> None:
         if self.now is not None:
@@ -30,7 +39,7 @@ class RecommendRequest(ListRequest, kw_only=True):
     exclude_seen: bool = True
     record: bool = True
     context_items: Annotated[list[Id], Meta(max_length=MAX_LIST_LENGTH)] = []
-    context: Context = {}
+    context: Context | None = None
     placement: Name = "default"
     after: Name | None = None
 
@@ -75,8 +84,7 @@ def parse_request(given: Mapping[str, object] | bytes, kind: type[Request]) -> R
     try:
         if isinstance(given, bytes):
             return msgspec.json.decode(given, type=kind)
-        request = msgspec.convert(given, kind)
-        msgspec.msgpack.encode(request)  # refuses what JSON could not have carried
+        request: Request = convert(given, kind)
     except (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError) as error:
         raise InputError(f"bad request: {error}".replace("`$.", "`")[:300]) from None
     return request

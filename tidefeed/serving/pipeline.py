@@ -80,7 +80,7 @@ class Pipeline:
         stages.showable(memory.work, reach, showable)
         numbers = np.flatnonzero(showable)
         best = numbers[np.argsort(-values[numbers], kind="stable")[: request.k]].tolist()
-        floor = memory.notes.settings.learning.lowest_rating if request.by == "rating" else 0
+        floor = indicators.rating_scale(memory)[0] if request.by == "rating" else 0
         phrases = [reasons.FILLER, indicators.PHRASES[request.by]]
         items = [
             SlateItem(memory.catalogue.ids[number], value, [phrases[value > floor]])
@@ -93,7 +93,7 @@ class Pipeline:
         memory, query = self._memory, self._query
         query["exclude_seen"] = request.exclude_seen
         query["placement"] = cohorts.audience("placement", request.placement)
-        query["contexts"] = context_cohorts([tuple(sorted(request.context.items()))])[0]
+        query["contexts"] = context_cohorts([tuple(sorted((request.context or {}).items()))])[0]
         self._pool["random"] = hash_id(request.user_id)
         context_items = memory.catalogue.known(request.context_items)
         if request.after is None:
@@ -113,7 +113,7 @@ class Pipeline:
     ) -> Reach:
         """Start the query, with everything that may not be shown put out of its reach."""
         memory, (context_items, also_barred) = self._memory, frame
-        reach = memory.reach(allowed_by(request.filter, memory.catalogue))
+        reach = memory.reach(allowed_by(request.filter or {}, memory.catalogue))
         barred = np.array(
             memory.catalogue.known(request.exclude) + context_items + also_barred, int
         )

@@ -12,7 +12,7 @@ from tidefeed.models.kernels import Array
 from tidefeed.state.store import Store
 from tidefeed.streams.events import Item
 
-_decode_item = msgspec.msgpack.Decoder(Item).decode
+MOST_ATTRIBUTES = 1024
 
 
 class Catalogue:
@@ -92,6 +92,8 @@ class Catalogue:
         self.titles.pop(number, None)
         for field, value in _facts(entry):
             self._amounts[field].pop(number, None)
+            if not self._amounts[field]:
+                del self._amounts[field]
             self._set_column(field, number, np.nan)
             self._holders[field, value].discard(number)
             if not self._holders[field, value]:
@@ -106,8 +108,19 @@ def merged_attributes(
     held: Mapping[str, Any], change: Mapping[str, Any] | UnsetType | None
 ) -> dict[str, Any]:
     """An omitted key keeps its value, and null clears it; null for the whole clears all."""
-    merged = {} if change is None else {**held, **(change or {})}
-    return {key: value for key, value in merged.items() if value is not None}
+    if change is None:
+        return {}
+    given = change or {}
+    kept = [pair for pair in held.items() if pair[0] not in given]
+    changed = [pair for pair in given.items() if pair[1] is not None]
+    return dict([*kept, *changed][-MOST_ATTRIBUTES:])
+
+
+def _decode_item(stored: bytes) -> Item:
+    """An entry is the sum of many events, so the limits of one event do not apply to it."""
+    fields = msgspec.msgpack.decode(stored)
+    del fields["kind"]
+    return Item(**fields)
 
 
 def _facts(entry: Item) -> Iterator[tuple[str, Any]]:

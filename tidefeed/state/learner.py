@@ -12,7 +12,7 @@ from tidefeed.models.online.pool import CONTEXTS
 from tidefeed.models.trained import tokenise
 from tidefeed.state.catalogue import merged_attributes
 from tidefeed.state.memory import Memory
-from tidefeed.state.users import NOBODY
+from tidefeed.state.users import NOBODY, Profile
 from tidefeed.streams.actions import ACTIONS, action_of
 from tidefeed.streams.events import Forget, Item, Merge, User
 from tidefeed.streams.records import (
@@ -28,6 +28,7 @@ from tidefeed.streams.records import (
 MOST_EVENT_TYPES = 256  # with a count of their own in the stats
 OTHER_EVENT_TYPES = "(other)"
 KEPT_VERSIONS = 5
+MOST_ALIASES = 256
 
 
 class Learner:
@@ -124,7 +125,7 @@ class Learner:
         shelf.set_available(row, entry.available is not False, memory.totals["clock"])
         row["published"] = entry.published_at or 0
         row["expires"] = 0 if entry.expires_at is UNSET else max(entry.expires_at, 1e-3)
-        row["dirty"] = 1
+        row["listed"], row["dirty"] = True, 1
         memory.totals["restricted"] |= bool(row["withdrawn"] or row["published"] or row["expires"])
         if (change.title, change.categories, change.embedding) != (UNSET, UNSET, UNSET):
             self._describe(number, entry)
@@ -135,6 +136,9 @@ class Learner:
         title, categories = entry.title or "", [str(name) for name in entry.categories or ()]
         keys = [shelf.category_key(name) for name in categories] + [0] * shelf.CATEGORIES
         vector = shelf.content_vector(title, categories, entry.embedding or ())
+        for key in keys[: shelf.CATEGORIES]:
+            if key and key not in row["categories"].tolist():
+                cohorts.introduce(memory.tables.cohorts, number, key)
         row["categories"], row["has_content"] = keys[: shelf.CATEGORIES], vector.any()
         content["vector"], content["embedded"] = vector, bool(entry.embedding)
         content["tokens"] = tokenise(title, categories, entry.attributes or None)
@@ -182,16 +186,33 @@ class Learner:
         for alias in moved:
             people.redirect(alias, user_id)
         profile.aliases += moved
+        if max(len(profile.aliases), len(profile.serials)) > MOST_ALIASES:
+            self._shed_aliases(profile)
         people.save_profile(user_id, profile)
+
+    def _shed_aliases(self, profile: Profile) -> None:
+        """Release the oldest merged ids, and erase now what `forget` could no longer find."""
+        kept = MOST_ALIASES * 3 // 4
+        for alias in profile.aliases[:-kept]:
+            self._memory.users.redirect(alias, None)
+        self._erase(profile.serials[:-kept])
+        del profile.aliases[:-kept], profile.serials[:-kept]
+
+    def _erase(self, serials: list[int]) -> None:
+        tables = self._memory.tables
+        for table in (
+            tables.baskets,
+            tables.trail[: self._memory.totals["footsteps"]],
+            tables.lessons,
+        ):
+            erase_owned(table, serials)
 
     def _forget(self, user_id: str) -> None:
         memory, people = self._memory, self._memory.users
         if (slot := people.find(user_id)) != NOBODY:
             user_id = people.id_of(slot)
             profile = people.profile(user_id)
-            owners = [int(people.row(slot)["serial"]), *profile.serials]
-            for table in (memory.tables.baskets, memory.tables.trail, memory.tables.lessons):
-                erase_owned(table, owners)
+            self._erase([int(people.row(slot)["serial"]), *profile.serials])
             for name in (*profile.aliases, user_id):
                 people.redirect(name, None)
             people.save_profile(user_id, None)
@@ -211,8 +232,8 @@ class Learner:
         rules["weights"] = [getattr(settings.weights, action) for action in ACTIONS]
         rules["idle_seconds"] = learning.session_minutes * 60
         rules["attribution_seconds"] = learning.attribution_minutes * 60
-        rules["lowest_rating"] = learning.lowest_rating
-        rules["highest_rating"] = learning.highest_rating
+        scale = np.array([learning.lowest_rating, learning.highest_rating], float)  # None is NaN
+        rules["lowest_rating"], rules["highest_rating"] = scale
         rules["daily_events"] = learning.daily_events_per_user
         rules["rating_action"] = ACTIONS.index("rating")
         rules["bandit_per_group"] = learning.bandit_per_group

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
 import msgspec
+import numpy as np
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from tidefeed.streams.times import DAY, to_seconds
+from tidefeed.streams.times import DAY, YEAR_ONE, to_seconds
 
 MAX_ID_LENGTH = 256
 MAX_TYPE_LENGTH = 64
@@ -101,7 +102,7 @@ class Item(Tagged):
     attributes: Attributes | UnsetType | None = UNSET
     embedding: Annotated[list[float], Meta(max_length=4096)] | UnsetType | None = UNSET
     producer_id: Id | UnsetType | None = UNSET
-    available: bool | UnsetType = UNSET
+    available: bool | UnsetType | None = UNSET
     published_at: Instant = UNSET
     expires_at: Instant = UNSET
 
@@ -112,7 +113,7 @@ class Item(Tagged):
         if isinstance(self.producer_id, int):
             self.producer_id = id_text(self.producer_id)
         if self.published_at not in (UNSET, None):
-            self.published_at = to_seconds(self.published_at, "published_at")
+            self.published_at = to_seconds(self.published_at, "published_at", YEAR_ONE)
         if self.expires_at not in (UNSET, None):
             self.expires_at = to_seconds(self.expires_at, "expires_at")
         _require_finite("embedding", self.embedding or ())
@@ -202,8 +203,24 @@ def _decode_event(document: bytes | msgspec.Raw) -> Event:
 
 def _convert_event(raw: object) -> Event:
     tagged = isinstance(raw, Mapping) and "kind" in raw
-    event: Event = _convert(raw, Event if tagged else Interaction)
+    event: Event = convert(raw, Event if tagged else Interaction)
     return event
+
+
+def convert(raw: object, kind: Any) -> Any:
+    """Check Python values against a type. NumPy's numbers and arrays count as Python's."""
+    try:
+        return _convert(raw, kind)
+    except msgspec.ValidationError:
+        return _convert(msgspec.to_builtins(raw, enc_hook=_from_numpy), kind)
+
+
+def _from_numpy(value: object) -> object:
+    if isinstance(value, np.datetime64):
+        return str(value)
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    raise TypeError(f"a value of type {type(value).__name__} is not JSON data")
 
 
 def _convert(raw: object, kind: Any) -> Any:

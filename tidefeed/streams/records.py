@@ -1,5 +1,6 @@
 """Log records: events packed into columns, and the other rows that shape the state."""
 
+import time
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import groupby
 from typing import Any, Self, TypeVar
@@ -22,6 +23,7 @@ from tidefeed.streams.events import (
 )
 
 DEFAULT_EVENT_TYPE = "view"
+CLOCK_SLACK = 60.0  # seconds
 _SHARED_LOG = "log:"
 ROW = np.dtype(
     [
@@ -73,10 +75,13 @@ class Activity(Tagged):
         slate_ids: Sequence[object] = (),
         contexts: Sequence[ContextPairs] = (),
         positions: ArrayLike = 0,
+        arrived: float | None = None,
     ) -> Self:
         """Pack valid columns of one length. `times` are epoch seconds."""
         rows = np.zeros(len(users), ROW)
         rows["time"], rows["value"], rows["position"] = times, values, positions
+        # Kept ahead of the clock, a visit would pass for the user's latest until then.
+        rows["time"][rows["time"] > time.time() + CLOCK_SLACK] = arrived or time.time()
         for name, ids in (("event", event_ids), ("session", session_ids), ("slate", slate_ids)):
             if any(one is not None for one in ids):
                 rows[name] = np.fromiter(map(hash_id, ids), np.uint64, len(rows))
@@ -209,6 +214,7 @@ def _pack_activity(events: list[Any], arrived: float) -> Activity:
         slate_ids=[event.slate_id for event in events],
         contexts=[tuple(sorted(e.context.items())) if e.context else () for e in events],
         positions=positions,
+        arrived=arrived,
     )
 
 

@@ -3,16 +3,17 @@
 from datetime import UTC, datetime
 
 DAY = 86_400.0
+YEAR_ONE = datetime.min.replace(tzinfo=UTC).timestamp()
 # An epoch number under the first bound is in seconds, under the second in milliseconds,
-# and under the third in microseconds. Each bound is the year 5138 in its unit.
-SECONDS_BELOW, MILLISECONDS_BELOW, MICROSECONDS_BELOW = 1e11, 1e14, 1e17
+# and under the third in microseconds. Each bound is just past the year 9999 in its unit.
+SECONDS_BELOW, MILLISECONDS_BELOW, MICROSECONDS_BELOW = 2.6e11, 2.6e14, 2.6e17
 
 
-def to_seconds(instant: object, field: str = "timestamp") -> float:
+def to_seconds(instant: object, field: str = "timestamp", earliest: float = 0.0) -> float:
     """Read an epoch number, ISO 8601 text or a datetime. One with no zone is in UTC."""
     if type(instant) is not int and not isinstance(instant, float):
         instant = _to_number(instant, field)
-    if 0 <= instant < SECONDS_BELOW:
+    if earliest <= instant < SECONDS_BELOW:
         return round(instant * 1e3) / 1e3
     if 0 <= instant < MILLISECONDS_BELOW:
         return round(instant) / 1e3
@@ -34,5 +35,4 @@ def _to_number(instant: object, field: str) -> float:
             ) from None
     if not isinstance(instant, datetime):
         raise ValueError(f"`{field}` must be ISO 8601 text or an epoch number")
-    seconds = instant.replace(tzinfo=instant.tzinfo or UTC).timestamp()
-    return min(seconds, SECONDS_BELOW - 1)  # "9999-12-31" must not be taken for milliseconds
+    return instant.replace(tzinfo=instant.tzinfo or UTC).timestamp()

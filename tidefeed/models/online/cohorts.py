@@ -17,6 +17,7 @@ COHORTS = 2 * AUDIENCES
 EVERYONE = 0
 ITEMS, CATEGORIES = 0, 1
 PRIOR_EVENTS = 10.0
+FOOTHOLD = 0.05  # of a visit
 
 COHORT = row_type(
     ("elapsed", "f4"),  # since the counts were last decayed
@@ -43,6 +44,14 @@ def learn(cohorts: Array, query: Row, step: Row, categories: Array) -> None:
     for category in categories:
         if category != 0:
             _count(cohorts[AUDIENCES + category % AUDIENCES], step, categories[:0])
+
+
+@kernel
+def introduce(cohorts: Array, item: int, category: int) -> None:
+    """Give an item a foothold in its category's list, so that it can be found before any visit."""
+    cohort = cohorts[AUDIENCES + category % AUDIENCES]
+    _add(cohort, ITEMS, item, FOOTHOLD)
+    cohort.dirty = 1
 
 
 @kernel

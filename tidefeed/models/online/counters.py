@@ -38,8 +38,16 @@ def learn(counters: Array, boards: Array, step: Row) -> None:
     _count(counters[step.item], step)
     if step.visitors > 0:
         for number, pace in enumerate(BOARD_PACES):
+            if pace != STEADY and not has_a_following(counters[step.item]):
+                continue
             key = math.log2(counters[step.item].counts[VISITORS, pace])
             _promote(boards[number], step.item, key + step.clock / HALF_LIVES[pace])
+
+
+@kernel
+def has_a_following(row: Row) -> bool:
+    """Whether it has more visitors than one user can add. Without, it cannot be trending."""
+    return bool(row.counts[VISITORS, LASTING] > 1.5)
 
 
 @kernel

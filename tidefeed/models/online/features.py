@@ -30,9 +30,10 @@ LEADS_TO_LAST, LIKE_LAST, RATING, CATEGORY, CONTENT, POPULARITY_GAP, AGE_GAP = r
 IDLE, ACTIVITY, DEPTH, UNKNOWN, LAST_POPULARITY, LAST_TREND, NICHE, BEST_VOTES, BEST_NEAR = range(
     1, ranker.SITUATION
 )
+COLD_CONTENT = p.NEAR_DISLIKED  # that row is free once it has been moved to `aversion`
 # What only some sites send.
 OPTIONAL = [p.IN_GROUP, p.IN_CONTEXT, p.OWN, REWARD_RATE, GROUP_LIFT, PUBLISHED_AGO]
-OPTIONAL += [RATING, CATEGORY, CONTENT]
+OPTIONAL += [RATING, CATEGORY, CONTENT, COLD_CONTENT]
 THEME = 8  # recent items that the comparisons with the history read
 
 # Evidence x enters as log(1 + x × its scale).
@@ -49,6 +50,7 @@ def first_weights() -> Array:
     weights[[p.IN_GROUP, p.IN_CONTEXT, GROUP_LIFT, REWARD_RATE]] = 0.8, 0.5, 0.5, 1.0
     weights[POPULARITY + counters.TREND], weights[POPULARITY + counters.STEADY] = 0.7, 0.5
     weights[[INTENT, TASTE, RATING, CATEGORY, CONTENT]] = 0.3, 0.3, 0.5, 1.0, 1.0
+    weights[COLD_CONTENT] = 16.0
     return weights
 
 
@@ -66,12 +68,11 @@ def describe(tables: Tables, scratch: Row, user: Row) -> None:
         values = features[index]
         for column in range(ranker.padded(count)):
             values[column] = _half_log(values[column])
+    cold = coldness(tables.counters[_last_item(pool.query)])
     for column in range(count):
         # Kept from the ranker, which could learn to cancel the rule that uses it.
-        sheet.aversion[column], features[p.NEAR_DISLIKED, column] = (
-            features[p.NEAR_DISLIKED, column],
-            0,
-        )
+        sheet.aversion[column] = features[p.NEAR_DISLIKED, column]
+        features[COLD_CONTENT, column] = cold * max(features[CONTENT, column], 0)
     _from_history(tables.counters, pool, sheet)
     for index in range(CENTRED, UNCENTRED):
         # These drift as the log grows. Their differences within a list do not.
@@ -79,6 +80,12 @@ def describe(tables: Tables, scratch: Row, user: Row) -> None:
         for column in range(count):
             features[index, column] -= mean
     _situation(pool.query, user, sheet)
+
+
+@kernel
+def coldness(row: Row) -> float:
+    """Near 1 for an item that only one user has visited, so that its content is all there is."""
+    return float(1 / (1 + (row.counts[VISITORS, LASTING] / 3) ** 2))
 
 
 @kernel

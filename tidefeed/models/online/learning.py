@@ -16,6 +16,7 @@ from tidefeed.models.online import (
     examples,
     factors,
     neighbours,
+    ratings,
     retrieval,
     sessions,
     trail,
@@ -55,6 +56,7 @@ def learn_batch(
         ties = crowd.ties[crowd.starts[slot] : crowd.starts[slot] + crowd.rooms[slot]]
         enrol(tables.totals, crowd.users, slot)
         user.rows += 1
+        users.turn_day(user, row.time, tables.totals[0].clock)
         stock(tables.totals, tables.shelf, item)
         if row.position > 0:
             _learn_showing(tables, scratch.rules, user, ties, row, item, batch.served_at)
@@ -110,9 +112,12 @@ def _learn_showing(
     tables: Tables, rules: Row, user: Row, ties: Array, row: Row, item: int, served_at: int
 ) -> None:
     totals, reported = tables.totals[0], served_at == 0
+    totals.impressions += reported and row.position == 1
+    if user.day_showings >= rules.daily_events * users.SHOWINGS_PER_EVENT:
+        return
+    user.day_showings += 1
     tie = users.tie_to(user, ties, item, totals.clock)
     if reported:
-        totals.impressions += row.position == 1
         totals.reported_at = totals.clock
     elif totals.impressions > 0 and totals.clock - totals.reported_at < REPORTING_LAPSE:
         tie.placement = served_at
@@ -135,13 +140,13 @@ def _learn_interaction(
 ) -> None:
     totals, rules, pool = tables.totals[0], scratch.rules, scratch.pool
     step = pool.step
-    _weigh(rules, step, row.value)
+    _weigh(totals, rules, step, row.value)
     totals.interactions += 1
     tie = users.tie_to(user, ties, step.item, totals.clock)
     earlier = user.history[users.visits_after(user, row.time) : user.visits]
     session = users.session_of(earlier, row.session, row.time, rules.idle_seconds)
     basket = 0
-    if users.spend_allowance(user, tie, step, row.time, rules.daily_events):
+    if users.spend_allowance(user, tie, step, rules.daily_events):
         pool.random[0] = scramble(totals.clock)
         retrieval.set_query(pool.query, totals, user, earlier, row.time, session)
         pool.query.placement = tie.placement
@@ -152,9 +157,12 @@ def _learn_interaction(
             _reward(tables, rules, user, tie, row)
         if len(earlier) > 0 and not tie.flags & users.SEEN:
             retrieval.note_pause(totals, row.time - earlier[0].time)
+        if not np.isnan(step.rating):
+            ratings.note(totals.ratings, row.value)
         totals.clock += 1
         step.clock = totals.clock
         basket = _learn_step(tables, scratch, user, earlier, session)
+        users.wear_out(earlier[: neighbours.WINDOW])
     user.events += 1
     users.note_opinion(tie, step.weight)
     if step.weight < 0:
@@ -164,12 +172,11 @@ def _learn_interaction(
 
 
 @kernel
-def _weigh(rules: Row, step: Row, value: float) -> None:
+def _weigh(totals: Row, rules: Row, step: Row, value: float) -> None:
     """A rating has its action's weight at 4 of 5 stars, and is negative at 1."""
     step.weight, step.rating = rules.weights[step.action], np.nan
     if step.action == rules.rating_action and not np.isnan(value):
-        share = (value - rules.lowest_rating) / (rules.highest_rating - rules.lowest_rating)
-        step.rating = min(max(share, 0.0), 1.0)
+        step.rating = ratings.share(totals.ratings, rules, value)
         step.weight *= (step.rating - 0.2) / 0.55
 
 

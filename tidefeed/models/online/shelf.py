@@ -13,6 +13,7 @@ from tidefeed.models.trained import TOKENS
 
 CATEGORIES = 3  # models read an item's first three; filters read them all
 SHELF = row_type(
+    ("listed", "?"),  # by an item event, and not only by being visited
     ("withdrawn", "?"),
     ("has_content", "?"),
     ("categories", "i4", CATEGORIES),

@@ -15,6 +15,7 @@ from tidefeed.models.online import (
     neighbours,
     pool,
     ranker,
+    ratings,
     sessions,
     shelf,
     trail,
@@ -38,6 +39,7 @@ TOTALS = row_type(
     ("lessons", "i8"),
     ("quizzes", "i8"),  # examples of new items, whether or not the shortlist had them
     ("hits", "i8"),  # those that the ranker had in its first ten
+    ("ratings", "i8", len(ratings.SCALES)),
     ("example_credit", "f8"),
     ("short_pause", "f8"),  # log(1 + seconds): the lower quartile of the gaps between visits
 )

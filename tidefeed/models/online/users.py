@@ -14,6 +14,7 @@ TRAITS = 8
 MOST_TIES = 65_536
 # A tie's allowance is renewed after this many counted events, so a loyal buyer counts again.
 RENEWAL = 1_000_000
+SHOWINGS_PER_EVENT = 40  # a day's allowance of items shown, against that of events
 SEEN, DISLIKED, SKIPPED, REWARDED, UNCLAIMED = 1, 2, 4, 8, 16
 
 VISIT = np.dtype(
@@ -22,7 +23,8 @@ VISIT = np.dtype(
         ("item", "i4"),
         ("weight", "f4"),
         ("session", "u2"),
-        ("action", "u2"),
+        ("action", "u1"),
+        ("pairings", "u1"),  # later visits that it has been the context of
         ("basket", "u4"),  # the kNN basket that holds it; 0 if the visit was capped
     ]
 )
@@ -34,6 +36,8 @@ USER = row_type(
     ("events", "u4"),
     ("day", "i4"),
     ("day_events", "i4"),
+    ("day_showings", "i4"),
+    ("day_clock", "u4"),  # the clock when the day began, plus the user's own events since
     ("ties", "i4"),
     ("visits", "i4"),
     ("taste_energy", "f4"),
@@ -116,16 +120,28 @@ def _shed_ties(user: Row, ties: Array) -> None:
 
 
 @kernel
-def spend_allowance(user: Row, tie: Row, step: Row, time: float, daily_events: int) -> bool:
-    """Whether the item statistics may count this interaction. If so, fills in `step`'s shares."""
+def turn_day(user: Row, time: float, clock: int) -> None:
+    """A new day renews the daily allowances, but only by half of what others did in the last.
+
+    Timestamps are the sender's to choose, so a change of day alone proves nothing.
+    """
     day = int(time // 86_400)
     if day != user.day:
-        user.day, user.day_events = day, 0
+        renewed = (np.int64(np.uint32(clock - user.day_clock)) + 1) // 2
+        user.day_events = max(user.day_events - renewed, 0)
+        user.day_showings = max(user.day_showings - renewed * SHOWINGS_PER_EVENT, 0)
+        user.day, user.day_clock = day, clock
+
+
+@kernel
+def spend_allowance(user: Row, tie: Row, step: Row, daily_events: int) -> bool:
+    """Whether the item statistics may count this interaction. If so, fills in `step`'s shares."""
     step.new_action = not tie.actions & (1 << step.action)
     may_repeat = step.weight > 0 and tie.touches < 2 and np.isnan(step.rating)
     if step.weight == 0 or user.day_events >= daily_events or not (step.new_action or may_repeat):
         return False
     user.day_events += 1
+    user.day_clock += 1
     tie.actions |= 1 << step.action
     step.visitors, step.worth = 0, 0
     if step.weight > 0:
@@ -192,6 +208,15 @@ def session_of(earlier: Array, session_id: int, time: float, idle_seconds: float
 
 
 @kernel
+def wear_out(earlier: Array) -> None:
+    """Count a use of these visits as context. One kept at the front by any trick stops counting."""
+    for visit in earlier:
+        visit.pairings = min(visit.pairings + 1, HISTORY)
+        if visit.pairings == HISTORY:
+            visit.basket = 0
+
+
+@kernel
 def drop_visit(user: Row, item: int) -> None:
     kept = 0
     for place in range(user.visits):
@@ -223,6 +248,7 @@ def add_visit(user: Row, deed: Row, time: float, session: int, basket: int) -> N
     visit = user.history[place]
     visit.item, visit.weight, visit.time = item, weight, time
     visit.session, visit.basket, visit.action = session, basket, deed.action
+    visit.pairings = 0
 
 
 @kernel

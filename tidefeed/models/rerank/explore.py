@@ -3,7 +3,7 @@
 from tidefeed.models.kernels import Array, Row, below, kernel, uniform
 from tidefeed.models.online import bandit
 from tidefeed.models.online import pool as p
-from tidefeed.models.online.counters import LASTING, VISITORS
+from tidefeed.models.online.counters import LASTING, VISITORS, has_a_following
 from tidefeed.models.online.pool import Reach
 from tidefeed.models.online.tables import Tables
 
@@ -65,7 +65,12 @@ def _among(items: Array, wanted: int) -> bool:
 
 @kernel
 def _why(tables: Tables, query: Row, item: int) -> int:
-    if tables.counters[item].counts[VISITORS, LASTING] + tables.arms[item].exposure < WELL_KNOWN:
+    row = tables.counters[item]
+    # Anyone can make up an item id. Where there is a catalogue, one visitor does not vouch for it.
+    is_vouched = row.counts[VISITORS, LASTING] > 0 and not tables.totals[0].described
+    if not (tables.shelf[item].listed or is_vouched or has_a_following(row)):
+        return 0
+    if row.counts[VISITORS, LASTING] + tables.arms[item].exposure < WELL_KNOWN:
         return LITTLE_KNOWN
     category = tables.shelf[item].categories[0]
     for recent in query.recent[: query.recents]:
