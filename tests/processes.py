@@ -14,6 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 TIDEFEED = [sys.executable, "-m", "tidefeed"]
+UNTRAINED = {"TIDEFEED_TRAINING_AUTOMATIC": "false"}  # a test that wants a trainer asks for one
 PATIENCE = 300  # seconds; a first start compiles the kernels
 
 
@@ -33,7 +34,7 @@ def free_ports(count):
 
 def environment(settings):
     variables = {f"TIDEFEED_{key.upper()}": str(value) for key, value in settings.items()}
-    return os.environ | {"PYTHONPATH": str(ROOT), "COLUMNS": "200"} | variables
+    return os.environ | {"PYTHONPATH": str(ROOT), "COLUMNS": "200"} | UNTRAINED | variables
 
 
 def tidefeed(*arguments, **settings):

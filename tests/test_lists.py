@@ -40,7 +40,7 @@ def test_one_click_changes_the_next_list(rec):
 
 def test_a_list_asked_for_right_after_a_click_is_the_list_for_the_next_click(rec):
     rec.ingest(Shop(0).organic(20_000))
-    now = time.time()
+    now = 1_750_000_000
     rec.ingest([act("me", "sku-7", timestamp=now)])
     at_once, a_little_later = (rec.recommend("me", now=now + gap, record=False) for gap in (0, 10))
     assert at_once == a_little_later

@@ -12,8 +12,8 @@ import torch
 from planted import corpus_of, ring, walks
 from processes import ROOT
 
-from tidefeed import InputError, StorageError
-from tidefeed.models.trained import MODELS, Budget, Options, TrainingError, Weights, trainer
+from tidefeed import InputError, StorageError, TrainingError
+from tidefeed.models.trained import MODELS, Budget, Options, Weights, trainer
 from tidefeed.models.trained.corpus import ACTION_COUNT, NEGATIVE_ACTIONS
 from tidefeed.models.trained.histories import Histories
 from tidefeed.models.trained.trainer import fit, score, scoring

@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tidefeed.errors import ConfigError, InputError, StorageError, TidefeedError
+from tidefeed.errors import ConfigError, InputError, StorageError, TidefeedError, TrainingError
 
 if TYPE_CHECKING:
     from tidefeed.config import Config
     from tidefeed.recommender import Recommender
-    from tidefeed.serving.messages import IngestResult, Slate, SlateItem
+    from tidefeed.serving.messages import IngestResult, Slate, SlateItem, TrainResult
 
 __all__ = [
     "Config",
@@ -20,6 +20,8 @@ __all__ = [
     "SlateItem",
     "StorageError",
     "TidefeedError",
+    "TrainResult",
+    "TrainingError",
 ]
 
 

@@ -69,6 +69,19 @@ class Diversity(Section, frozen=True):
     sigma: Annotated[float, Meta(ge=0.01, le=100)] = 0.25
 
 
+class Training(Section, frozen=True):
+    model: Literal["sasrec", "bert4rec"] = "sasrec"
+    two_tower: bool = False
+    seconds: Positive = 90.0
+    steps: Count | None = None
+    megabytes: Positive = 4096.0
+    automatic: bool = True
+    every_minutes: Positive = 60.0
+    every_events: Count = 100_000
+    least_events: Count = 1000
+    rest_minutes: Annotated[float, Meta(ge=0, le=1e9)] = 10.0
+
+
 class Storage(Section, frozen=True):
     log_gigabytes: Positive = 10.0
     log_days: Positive = 90.0
@@ -140,6 +153,7 @@ class Config(Section, frozen=True):
     learning: Learning = Learning()
     explore: Explore = Explore()
     diversity: Diversity = Diversity()
+    training: Training = Training()
     storage: Storage = Storage()
     server: Server = Server()
     kafka: Kafka = Kafka()

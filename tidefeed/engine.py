@@ -26,6 +26,7 @@ from tidefeed.serving.messages import (
 )
 from tidefeed.serving.pipeline import Pipeline
 from tidefeed.state.learner import Learner
+from tidefeed.state.live_model import LiveModel
 from tidefeed.state.memory import Memory
 from tidefeed.streams.events import Event, Interaction, Item, Merge
 from tidefeed.streams.records import ROW, Activity, Mark, Record, Served, Settings, pack
@@ -66,7 +67,7 @@ class Engine:
 
     def answer(self, request: AnyRequest) -> tuple[Slate, Served | None]:
         """Changes no state. If the slate is to be recorded, the caller logs the Served row."""
-        self._require_whole()
+        self.require_whole()
         if isinstance(request, RecommendRequest):
             slate, served = self._pipeline.recommend(request)
             return slate, served if request.record else None
@@ -75,7 +76,7 @@ class Engine:
         return self._pipeline.top(request), None
 
     def stats(self) -> dict[str, Any]:
-        self._require_whole()
+        self.require_whole()
         totals = self.memory.totals
         return {
             "events": int(totals["interactions"]),
@@ -88,6 +89,7 @@ class Engine:
             "fallback_share": round(
                 int(totals["fallback_slates"]) / max(int(totals["slates"]), 1), 4
             ),
+            "model": self.memory.notes.versions[-1].name if self.memory.model.is_active else None,
             "ranker_examples": int(self.memory.tables.ranker[0]["examples"]),
         }
 
@@ -143,6 +145,8 @@ class Engine:
             engine.answer(RecommendRequest(user_id="v", exclude_seen=False))
             engine.answer(SimilarRequest(item_id="a"))
             engine.answer(TopRequest())
+            engine.memory.model = LiveModel.blank(len(engine.memory.catalogue))
+            engine.answer(RecommendRequest(user_id="v"))
             engine.close()
 
     def close(self) -> None:
@@ -152,12 +156,12 @@ class Engine:
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
-        self._require_whole()
+        self.require_whole()
         self.is_torn = True
         yield
         self.is_torn = False
 
-    def _require_whole(self) -> None:
+    def require_whole(self) -> None:
         if self.is_torn:
             raise StorageError(
                 "this engine is closed, or was interrupted in a change; "

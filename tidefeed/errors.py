@@ -17,5 +17,13 @@ class StorageError(TidefeedError):
     """The data folder cannot be opened or written."""
 
 
+class FolderInUse(StorageError):
+    """Another process is writing to the data folder."""
+
+
+class TrainingError(TidefeedError):
+    """A run gave no model that could be served."""
+
+
 class BrokerError(TidefeedError):
     """Kafka cannot be reached, or its topics cannot be used."""

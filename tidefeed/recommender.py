@@ -21,11 +21,13 @@ from tidefeed.serving.messages import (
     SimilarRequest,
     Slate,
     TopRequest,
+    TrainResult,
     parse_request,
 )
 from tidefeed.streams.events import Rejection, validate
 from tidefeed.streams.log import LocalLog
-from tidefeed.streams.records import Record, pack, shared_log_of
+from tidefeed.streams.records import Activation, Record, pack, shared_log_of
+from tidefeed.training.refresh import Progress, Refresh, earlier_version
 
 EVENTS_PER_RECORD = 50_000
 When = datetime | str | float | None
@@ -129,6 +131,27 @@ class Recommender:
         arguments = _list_arguments(k, now, exclude, filter) | {"by": by}
         return self.answer(parse_request(arguments, TopRequest))
 
+    def train(self, progress: Progress = lambda _: None) -> TrainResult:
+        """Retrain the sequence model in a process of its own, and wait for it.
+
+        Other threads are served meanwhile. A model that is no better is refused, with the reason.
+        """
+        with self._lock:
+            self.engine.require_whole()
+            refresh = Refresh(self.engine.memory, self.config.training)
+        result, version = refresh.run(progress)
+        if version is not None:
+            self._activate(version)
+        return result
+
+    def roll_back(self, version: str | None = None) -> str:
+        """Go back to a kept version, by default the one before that in use. Returns its name."""
+        with self._lock:
+            earlier = earlier_version(self.engine.memory, version)
+        self.engine.memory.versions.preload(earlier.checksum)
+        self._activate(earlier)
+        return earlier.name
+
     def stats(self) -> dict[str, Any]:
         with self._lock:
             return self.engine.stats()
@@ -175,6 +198,12 @@ class Recommender:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _activate(self, version: Activation) -> None:
+        if self._read_only:
+            self.engine.memory.versions.propose(version)
+        else:
+            self.commit([Record(time.time(), [version])])
 
     def _learn(self, record: Record) -> IngestResult:
         result = self.engine.learn(record)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from tidefeed.agents import trainer
 from tidefeed.agents.app import App, begin_serving, run_until_signal, running, until_crash
 from tidefeed.agents.committer import Committer
 from tidefeed.config import Config
@@ -12,7 +13,7 @@ from tidefeed.recommender import Recommender
 from tidefeed.serving.http import listening
 from tidefeed.serving.messages import AnyRequest, IngestResult, Slate
 from tidefeed.streams.events import Event
-from tidefeed.streams.records import Record, pack
+from tidefeed.streams.records import Activation, Record, pack
 
 
 class LocalBackend:
@@ -33,6 +34,9 @@ class LocalBackend:
     def stats(self) -> dict[str, Any]:
         return self._recommender.stats()
 
+    async def activate(self, version: Activation) -> None:
+        await self._committer.submit(Record(time.time(), [version]))
+
     async def _commit(self, records: Sequence[Record]) -> list[IngestResult]:
         return self._recommender.commit(records)
 
@@ -47,6 +51,9 @@ async def _serve(recommender: Recommender, config: Config) -> None:
     backend = LocalBackend(app, recommender)
     async with running(app), listening(backend, config.server) as url:
         await asyncio.to_thread(recommender.engine.warm)
+        engine = recommender.engine
+        app.add_future(trainer.keep_fresh(engine, config.training, backend.activate, lambda: True))
+        app.add_future(trainer.adopt_proposals(engine, backend.activate))
         backend.started = True
         begin_serving(url)
         await until_crash(app)

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from tidefeed.cli import demo, evaluate, import_, query, replay, serve, topics
+from tidefeed.cli import demo, evaluate, import_, query, replay, serve, topics, training
 from tidefeed.cli.common import printable
 from tidefeed.errors import TidefeedError
 
@@ -22,6 +22,8 @@ app.command()(serve.serve)
 app.command()(topics.send)
 app.command()(topics.tail)
 app.command()(replay.replay)
+app.command()(training.train)
+app.command()(training.models)
 app.command()(evaluate.evaluate)
 
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tidefeed.streams.simulator import Product, Shop
 
 HISTORY = 50_000
+TRAINING_STEPS = 200
 LIST_LENGTH = 5
 STORY = (
     ("Camping", "She clicks {}:"),
@@ -39,7 +40,7 @@ def demo(
     from tidefeed.recommender import Recommender
     from tidefeed.streams.simulator import Shop
 
-    config = load_config(server={"port": port})
+    config = load_config(server={"port": port}, training={"steps": TRAINING_STEPS})
     if data and data.is_dir() and any(data.iterdir()):
         raise InputError(
             f"{data} is not empty, and the demo would mix simulated events into it; "
@@ -62,11 +63,14 @@ def _learn(recommender: "Recommender", shop: "Shop") -> None:
     with notices.status("Learning the shop"):
         recommender.engine.warm()
         recommender.ingest(shop.organic(HISTORY))
+    with notices.status("Training a small sequence model"):
+        trained = recommender.train()
     stats = recommender.stats()
     results.print(
         f"Learned {stats['events']:,} events from a simulated shop: "
         f"{stats['users']:,} visitors, {stats['items']:,} items."
     )
+    results.print(trained.summary)
 
 
 def _follow_visitor(recommender: "Recommender", shop: "Shop") -> None:

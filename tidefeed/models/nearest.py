@@ -1,5 +1,53 @@
-MOST_EXACT = 10**9
+"""Approximate search by inner product, for catalogues too large to score whole.
+
+An inverted file of 4-bit product codes finds a few hundred likely items, which the caller then
+scores exactly. Unlike a graph, it is built in seconds. faiss is imported only once it is needed.
+"""
+
+from importlib import import_module
+
+import numpy as np
+
+from tidefeed.models.kernels import Array
+
+MOST_EXACT = 50_000
+FOUND = 400
+WANTED, RECALL = 100, 0.97
+_TUNING_QUERIES = 64
 
 
 class Index:
-    pass
+    def __init__(self, stored: Array) -> None:
+        self._faiss = import_module("faiss")
+        self._index = self._faiss.deserialize_index(stored)
+
+    def search(self, query: Array) -> Array:
+        self._faiss.omp_set_num_threads(1)  # for one query, waking others costs more than it saves
+        found: Array = self._index.search(query[None], FOUND)[1][0]
+        return found[found > 0]
+
+    def add(self, vectors: Array, numbers: Array) -> None:
+        self._index.add_with_ids(vectors, numbers)
+
+
+def build(vectors: Array, numbers: Array, queries: Array) -> Array:
+    """A stored index of `vectors[numbers]` that visits just enough lists to reach RECALL.
+
+    `queries` are real ones to measure that on. Without any, items stand in for them.
+    """
+    faiss, width = import_module("faiss"), vectors.shape[1]
+    lists, rng = 2 * int(len(numbers) ** 0.5), np.random.default_rng(0)
+    index = faiss.index_factory(width, f"IVF{lists},PQ{width // 2}x4fs", faiss.METRIC_INNER_PRODUCT)
+    sample = vectors[rng.choice(numbers, min(50 * lists, len(numbers)), replace=False)]
+    index.train(sample)
+    index.add_with_ids(vectors[numbers], numbers)
+    queries = np.vstack([queries, sample[: 0 if len(queries) else None]])[:_TUNING_QUERIES]
+    best = [np.argpartition(vectors @ query, -WANTED)[-WANTED:] for query in queries]
+    index.nprobe = 8
+    while index.nprobe < lists:
+        found = index.search(queries, FOUND)[1]
+        if np.mean([np.isin(*pair).mean() for pair in zip(best, found, strict=True)]) >= RECALL:
+            break
+        index.nprobe = index.nprobe * 5 // 4
+    stored: Array = faiss.serialize_index(index)
+    return stored

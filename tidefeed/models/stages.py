@@ -162,7 +162,7 @@ def explain(tables: Tables, work: Array, columns: Array, why: Array) -> None:
         bits |= ALIKE * (values[features.CONTENT, column] > 0.35) | OWN * (evidence[p.OWN] > 0)
         if work[0].mixing.is_encoded:
             terms = work[0].mixing.terms[column]
-            bits |= SEQUENCE * (tables.blend[0].weights[blend.LOGIT] * terms[blend.LOGIT] > 0.5)
+            bits |= SEQUENCE * (tables.blend[0].weights[blend.LIFT] * terms[blend.LIFT] > 0.5)
         why[index, 0], why[index, 2] = item, pool.anchor[slot]
         why[index, 1] = bits | _standing(tables, item, pool.query.clock)
 

@@ -15,6 +15,20 @@ VECTORS, FAMILIARITY, USUAL_QUERY = "live.vectors", "live.familiarity", "live.us
 INDEX = "live.index"
 
 
+def add_vectors(weights: Weights, vectors: Array, visits: Array) -> None:
+    """Give a trainer's weights each item's final vector, and how often it was trained on."""
+    familiarity = np.where(vectors.any(axis=1), np.log1p(visits), -1).astype(np.float32)
+    weights.arrays.update({VECTORS: vectors, FAMILIARITY: familiarity})
+    weights.arrays[USUAL_QUERY] = np.zeros(transformer.WIDTH, np.float32)
+
+
+def add_queries(weights: Weights, queries: Array) -> None:
+    """Add what follows from a sample of real queries: the usual one, and any index."""
+    weights.arrays[USUAL_QUERY] = queries.sum(axis=0) / np.float32(max(len(queries), 1))
+    if len(known := np.flatnonzero(weights.arrays[FAMILIARITY] >= 0)) > nearest.MOST_EXACT:
+        weights.arrays[INDEX] = nearest.build(weights.arrays[VECTORS], known, queries)
+
+
 class LiveModel:
     """With no weights, it stands for having no model."""
 
@@ -30,47 +44,46 @@ class LiveModel:
             traits = arrays.get("user_tokens", self.transformer.trait_vectors)
             self.transformer = Transformer(network, arrays[VECTORS], arrays[FAMILIARITY], traits)
             self._index = nearest.Index(arrays[INDEX]) if INDEX in arrays else None
-        self._everything = np.arange(len(self.transformer.vectors))
+        self._numbers = np.arange(len(self.transformer.vectors))
 
     @classmethod
-    def of_trained(cls, weights: Weights, vectors: Array, visits: Array) -> Self:
-        """Add what serving needs to a trainer's weights."""
-        known = vectors.any(axis=1)
-        weights.arrays[VECTORS] = vectors
-        weights.arrays[FAMILIARITY] = np.where(known, np.log1p(visits), -1).astype(np.float32)
-        weights.arrays[USUAL_QUERY] = np.zeros(transformer.WIDTH, np.float32)
-        if known.sum() > nearest.MOST_EXACT:
-            weights.arrays[INDEX] = nearest.build(vectors, np.flatnonzero(known))
-        return cls(weights)
+    def blank(cls, items: int) -> Self:
+        """One that knows every item and says nothing of any, to compile the kernels with."""
+        model = cls()
+        model._make_room(items + 1)
+        model.transformer.familiarity[1 : items + 1] = 0
+        model.transformer = model.transformer._replace(network=np.zeros(1, transformer.NETWORK))
+        return model
 
     @property
     def is_active(self) -> bool:
-        return self.weights is not None
+        return len(self.transformer.network) > 0
 
     def near(self, query: Array, allowed: Array) -> Array:
-        """Item numbers that include the best for `query`. A filter that few pass is searched whole."""
+        """Item numbers that include the best for `query`. A narrow filter is searched whole."""
+        if self._index is None:
+            return self._numbers[: len(allowed) or None]
         if len(allowed) and np.count_nonzero(allowed) <= nearest.MOST_EXACT:
-            return np.flatnonzero(allowed[: len(self._everything)])
-        return self._everything if self._index is None else self._index.search(query)
+            return np.flatnonzero(allowed[: len(self._numbers)])
+        return self._index.search(query)
 
     def welcome(self, content: Array, numbers: range) -> None:
-        """Give vectors, from their content, to those of the items that the version has none for."""
+        """Give vectors from their content to those of the items that it was not trained on."""
         if self.weights is None:
             return
         self._make_room(numbers.stop)
         span, model = slice(numbers.start, numbers.stop), self.transformer
         described = content["tokens"][span, 0].astype(bool) | content["embedded"][span]
-        newcomers = numbers.start + np.flatnonzero(described & self._is_stranger(numbers))
-        # One at a time, so that rounding does not depend on when an item arrived.
-        for number in newcomers[:, None]:
-            embedding = content["vector"][number] * content["embedded"][number, None]
-            vector = item_vectors(self.weights, number, content["tokens"][number], embedding)
-            model.vectors[number], model.familiarity[number] = vector, 0 if vector.any() else -1
-        if self._index is not None:
-            self._index.add(model.vectors[newcomers], newcomers)
-
-    def _is_stranger(self, numbers: range) -> Array:
-        return self.transformer.familiarity[numbers.start : numbers.stop] <= 0
+        newcomers = numbers.start + np.flatnonzero(described & (model.familiarity[span] <= 0))
+        embeddings = content["vector"][newcomers] * content["embedded"][newcomers, None]
+        vectors = item_vectors(self.weights, newcomers, content["tokens"][newcomers], embeddings)
+        # Rounded, so that a vector hardly ever depends on which others were computed with it.
+        vectors = vectors.round(3)
+        moved = (vectors != model.vectors[newcomers].round(3)).any(axis=1)
+        model.vectors[newcomers] = vectors
+        model.familiarity[newcomers] = np.where(vectors.any(axis=1), 0, -1)
+        if self._index is not None and moved.any():
+            self._index.add(vectors[moved], newcomers[moved])
 
     def _make_room(self, size: int) -> None:
         model = self.transformer
@@ -80,5 +93,4 @@ class LiveModel:
                 vectors=np.pad(model.vectors, ((0, more), (0, 0))),
                 familiarity=np.pad(model.familiarity, (0, more), constant_values=-1),
             )
-        if size > len(self._everything):
-            self._everything = np.arange(size) if self._index is None else np.arange(0)
+            self._numbers = np.arange(len(self.transformer.vectors))

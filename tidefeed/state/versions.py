@@ -1,29 +1,64 @@
 """The files of the sequence model's versions. Each is named by its SHA-256."""
 
+import fcntl
 import hashlib
 import os
-from collections.abc import Container
+import shutil
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from tidefeed.errors import StorageError
+import msgspec
+
+from tidefeed.errors import StorageError, TrainingError
 from tidefeed.models.trained import Weights
 from tidefeed.state.live_model import LiveModel
+from tidefeed.streams.records import Activation
 
 SUFFIX = ".safetensors"
 
 
 class Versions:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.proposal = folder, folder / "proposal.json"
         self._loaded: dict[str, LiveModel] = {}
 
     def path(self, checksum: str) -> Path:
         return self.folder / f"{checksum}{SUFFIX}"
 
+    @contextmanager
+    def workshop(self) -> Iterator[Path]:
+        """An empty folder to train in, which one process has at a time."""
+        folder = self.folder / "training.tmp"
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with (self.folder / "training.lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                shutil.rmtree(folder, ignore_errors=True)  # left by a crash
+                folder.mkdir()
+                try:
+                    yield folder
+                finally:
+                    shutil.rmtree(folder)
+        except BlockingIOError:
+            raise TrainingError(f"a model is already being trained in {self.folder}") from None
+        except OSError as error:
+            raise StorageError(f"cannot train in {self.folder}: {error}") from None
+
+    def propose(self, version: Activation) -> None:
+        """Leave an activation for the server that is writing to this data folder to log."""
+        draft = self.proposal.with_suffix(".tmp")
+        draft.write_bytes(msgspec.json.encode(version))
+        draft.replace(self.proposal)
+
+    def proposed(self) -> Activation | None:
+        if not self.proposal.exists():
+            return None
+        return msgspec.json.decode(self.proposal.read_bytes(), type=Activation)
+
     def publish(self, file: Path) -> str:
         """Move a finished file in, durably, from the same file system. Returns its checksum."""
         checksum = _checksum_of(file)
-        self.folder.mkdir(parents=True, exist_ok=True)
         _sync(file)
         file.replace(self.path(checksum))
         _sync(self.folder)
@@ -31,7 +66,8 @@ class Versions:
 
     def preload(self, checksum: str) -> None:
         """Do the slow part of an activation ahead of it. Safe to call from another thread."""
-        self._loaded = {checksum: self._load(checksum)}
+        if checksum not in self._loaded:
+            self._loaded = {checksum: self._load(checksum)}
 
     def take(self, checksum: str) -> LiveModel:
         return self._loaded.pop(checksum, None) or self._load(checksum)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import groupby
-from typing import Any, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import msgspec
 import numpy as np
@@ -168,12 +168,16 @@ class Activation(Tagged):
     """From here on, this version of the sequence model serves."""
 
     model: str
-    checksum: str  # of the version's file, which it also names
+    checksum: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]  # names its file
     blend: list[float]  # the ranker's first weights for it
     trained_at: float
     footsteps: int  # the length of the trail when it was trained
     events: int  # that it was trained on
     ndcg: float  # at 10, on its held-out events
+
+    @property
+    def name(self) -> str:
+        return self.checksum[:12]
 
 
 Part = Activity | Item | User | Merge | Forget | Served | Settings | Mark | Activation

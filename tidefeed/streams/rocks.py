@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rocksdict import AccessType, BlockBasedOptions, DBCompressionType, Options, Rdict
 
-from tidefeed.errors import StorageError
+from tidefeed.errors import FolderInUse, StorageError
 
 
 @contextmanager
@@ -15,7 +15,7 @@ def storage_errors(doing: str, folder: Path) -> Iterator[None]:
         yield
     except Exception as error:  # rocksdict raises the bare Exception class
         if "lock" in str(error).lower() and "/LOCK" in str(error):
-            raise StorageError(
+            raise FolderInUse(
                 f"{folder.parent} is in use by another Tidefeed process or Recommender; "
                 "close that one, or send it your events over HTTP"
             ) from None

@@ -15,8 +15,10 @@ from tidefeed.models.online.pool import MOST_CANDIDATES
 from tidefeed.models.online.transformer import Transformer
 from tidefeed.models.online.users import HISTORY, TRAITS
 
-TERMS = 8
-LOGIT, BY_DEPTH, BY_FAMILIARITY, BY_LAST, USUAL_LOGIT, KNOWN, FAMILIARITY, SCORE = range(TERMS)
+TERMS = 5
+# The lift is the model's logit less that for its usual query. That takes out popularity, which goes
+# stale while the counters' does not. SCORE lets the rest of the ranker give way.
+LIFT, BY_DEPTH, BY_FAMILIARITY, IF_LAST_UNKNOWN, SCORE = range(TERMS)
 RATE = 0.001
 RIDGE = 5.0  # holds the weights near zero when there are few lessons
 LESSONS, LESSON_SIZE = 2048, 200
@@ -63,27 +65,25 @@ def keep(lesson: Row, pool: Row, scores: Array, target: int, user: Row, footstep
 @kernel
 def fill_terms(model: Transformer, work: Row, items: Array, scores: Array, terms: Array) -> None:
     """Write each candidate's terms, for the query that `work` holds."""
-    logits, usual_logits, known = f32(0), f32(0), f32(1e-6)
+    depth, lifts, known = f32(math.log1p(work.known) - 1.5), f32(0), f32(1e-6)
     for column, item in enumerate(items):
-        clear(terms[column])
-        terms[column, SCORE] = scores[column]
+        row = terms[column]
+        clear(row)
         if transformer.knows(model, item):
-            terms[column, LOGIT] = dot(work.query, model.vectors[item])
-            terms[column, USUAL_LOGIT] = dot(model.network[0].usual_query, model.vectors[item])
-            terms[column, KNOWN], terms[column, FAMILIARITY] = 1, model.familiarity[item] / 3 - 1
-            logits += terms[column, LOGIT]
-            usual_logits += terms[column, USUAL_LOGIT]
-            known += f32(1)
-    depth = f32(math.log1p(work.known) - 1.5)
-    for row in terms[: len(items)]:
-        logit = row[LOGIT] - row[KNOWN] * logits / known
-        row[LOGIT], row[BY_DEPTH], row[BY_LAST] = (
-            logit,
-            logit * depth,
-            logit * (1 - work.knows_last),
-        )
-        row[BY_FAMILIARITY] = logit * row[FAMILIARITY]
-        row[USUAL_LOGIT] -= row[KNOWN] * usual_logits / known
+            vector = model.vectors[item]
+            row[LIFT] = dot(work.query, vector) - dot(model.network[0].usual_query, vector)
+            lifts, known = lifts + row[LIFT], known + f32(1)
+    for column, item in enumerate(items):
+        row = terms[column]
+        row[SCORE] = scores[column] * known / len(items)
+        if transformer.knows(model, item):
+            lift = row[LIFT] - lifts / known
+            row[LIFT], row[BY_DEPTH], row[IF_LAST_UNKNOWN] = (
+                lift,
+                lift * depth,
+                lift * (1 - work.knows_last),
+            )
+            row[BY_FAMILIARITY] = lift * (model.familiarity[item] / 3 - 1)
 
 
 @kernel
@@ -126,21 +126,28 @@ def _recall_all(
             copy(queries[number], works[0].query)
 
 
-def calibrate(model: Transformer, lessons: Array) -> Array:
-    """Set the network's usual query, and return the weights that best explain `lessons`."""
+def _recalled(model: Transformer, lessons: Array) -> tuple[Array, Array, Array]:
+    """The lessons that the model can read, with their terms and queries."""
     works = np.zeros(1, transformer.ACTIVATIONS)
     terms = np.zeros((len(lessons), LESSON_SIZE, TERMS), np.float32)
     queries = np.zeros((len(lessons), transformer.WIDTH), np.float32)
     _recall_all(model, works, lessons, terms, queries)
-    if not (read := queries.any(axis=1)).any():
-        return np.zeros(TERMS)
-    model.network["usual_query"] = queries[read].mean(axis=0)
-    _recall_all(model, works, lessons, terms, queries)
+    read = queries.any(axis=1)
+    return lessons[read], terms[read], queries[read]
+
+
+def queries_of(model: Transformer, lessons: Array) -> Array:
+    return _recalled(model, lessons)[2]
+
+
+def calibrate(model: Transformer, lessons: Array) -> Array:
+    """The weights that best explain `lessons`, and zeros without any."""
+    lessons, terms, _ = _recalled(model, lessons)
     scores = np.where(lessons["items"] > 0, lessons["scores"], -np.inf)
-    return _fit(terms[read].astype(float), scores[read], lessons["target"][read])
+    return fit(terms.astype(float), scores, lessons["target"])
 
 
-def _fit(terms: Array, scores: Array, targets: Array) -> Array:
+def fit(terms: Array, scores: Array, targets: Array) -> Array:
     """Damped Newton steps on the ridged listwise loss, which is convex."""
     weights, wanted = np.zeros(TERMS), terms[np.arange(len(targets)), targets]
     for _ in range(20):

@@ -10,7 +10,7 @@ from tidefeed.models.online.tables import Tables
 from tidefeed.models.online.transformer import Transformer
 
 # An example costs as much as a request, so after the first events they thin out.
-DENSE_EVENTS, LEAST_RATE = 15_000, 1 / 64
+DENSE_EVENTS, LEAST_RATE = 50_000, 1 / 64
 FIRST_VISIT_RATE = 0.1
 HIT_RANK = 10
 
@@ -25,7 +25,7 @@ def is_due(totals: Row, pool: Row, tie: Row) -> bool:
     pool.query.exclude_seen = pool.random[0] % np.uint64(8) != 0
     if pool.query.exclude_seen and tie.flags & users.SEEN:
         return False
-    rate = max(min(1.0, DENSE_EVENTS / (totals.clock + 1)), LEAST_RATE)
+    rate = max(min(1.0, (DENSE_EVENTS / (totals.clock + 1)) ** 2), LEAST_RATE)
     totals.example_credit += rate * (1.0 if pool.query.recents > 0 else FIRST_VISIT_RATE)
     if totals.example_credit < 1:
         return False

@@ -204,7 +204,7 @@ def session_of(earlier: Array, session_id: int, time: float, idle_seconds: float
         return int(np.uint16(session_id))
     if len(earlier) > 0 and time - earlier[0].time <= idle_seconds:
         return int(earlier[0].session)
-    return int(np.uint16(scramble(np.int64(time * 1000))))
+    return int(np.uint16(scramble(int(time * 1000))))
 
 
 @kernel

@@ -15,11 +15,12 @@ LITTLE_KNOWN, UNUSUAL_CATEGORY = 1, 2
 
 @kernel
 def places(random: Array, share: float, length: int, positions: Array) -> int:
-    """Write the rising positions that go to exploration, on average `share` × `length` of them."""
-    free = length - PROTECTED
-    count = min(int(share * length + uniform(random)), max(free, 0))
-    wanted = count
-    for position in range(PROTECTED, length):
+    """Write the rising positions that go to exploration, on average `share` × `length` of them.
+
+    They are late in the list, where they push the fewest good items down.
+    """
+    wanted = count = min(int(share * length + uniform(random)), max(length - PROTECTED, 0))
+    for position in range(max(PROTECTED, length - 3 * count), length):
         if uniform(random) * (length - position) < wanted:
             positions[count - wanted] = position
             wanted -= 1

@@ -6,7 +6,7 @@ are in `trainer`.
 
 from tidefeed.models.trained.content import TOKENS, item_vectors, tokenise
 from tidefeed.models.trained.corpus import Corpus
-from tidefeed.models.trained.plan import MODELS, Budget, Fitted, Options, Progress, TrainingError
+from tidefeed.models.trained.plan import MODELS, Budget, Fitted, Options, Progress
 from tidefeed.models.trained.ranking import Score
 from tidefeed.models.trained.weights import Weights
 
@@ -19,7 +19,6 @@ __all__ = [
     "Options",
     "Progress",
     "Score",
-    "TrainingError",
     "Weights",
     "item_vectors",
     "tokenise",

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tidefeed.errors import InputError, TidefeedError
+from tidefeed.errors import InputError
 from tidefeed.models.trained.ranking import Score
 from tidefeed.models.trained.weights import Weights
 
@@ -13,10 +13,6 @@ MODELS = {
     "sasrec": ("sequence", "SasRec"),
     "bert4rec": ("sequence", "Bert4Rec"),
 }
-
-
-class TrainingError(TidefeedError):
-    """A run gave no model that could be served."""
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tidefeed.errors import InputError
+from tidefeed.errors import InputError, TrainingError
 from tidefeed.models.trained.corpus import Array, Corpus
 from tidefeed.models.trained.histories import Histories
 from tidefeed.models.trained.model import Model, Stage
-from tidefeed.models.trained.plan import MODELS, Budget, Fitted, Options, Progress, TrainingError
+from tidefeed.models.trained.plan import MODELS, Budget, Fitted, Options, Progress
 from tidefeed.models.trained.ranking import Holdout, Score, Scorer
 from tidefeed.models.trained.tables import RowOptimiser, Table
 from tidefeed.models.trained.weights import Weights

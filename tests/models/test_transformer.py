@@ -1,0 +1,55 @@
+"""The live forward pass against torch's, the blend against its optimum, and the index."""
+
+import numpy as np
+import pytest
+from planted import ring
+
+from tidefeed.models import nearest
+from tidefeed.models.online import blend, transformer
+from tidefeed.models.trained import Budget, Options, item_vectors, trainer
+from tidefeed.models.trained.histories import Histories
+from tidefeed.state import live_model
+
+
+@pytest.mark.parametrize("two_tower", [False, True])
+@pytest.mark.parametrize("name", ["sasrec", "bert4rec"])
+def test_the_live_forward_pass_equals_the_trained_one(name, two_tower):
+    rng, users, visits = np.random.default_rng(0), 60, 20
+    traits = rng.integers(0, 4, (users, 8)).astype(np.uint16)
+    corpus = ring(users, 40, visits, actions=rng.integers(0, 6, users * visits), user_tokens=traits)
+    options = Options(two_tower=two_tower)
+    weights = trainer.fit(name, corpus, len(corpus), Budget(steps=20), options=options).weights
+    numbers, places = np.arange(41), np.array([1, 2, 7, 16, 19])  # all of the first user
+    with trainer.scoring(weights, Histories(corpus), numbers[1:]) as scorer:
+        expected = scorer(places)
+    live_model.add_vectors(weights, item_vectors(weights, numbers), np.ones(41))
+    model, work = live_model.LiveModel(weights).transformer, np.zeros(1, transformer.ACTIVATIONS)[0]
+    for place, logits in zip(places, expected, strict=True):
+        items, actions = (column[:place][::-1][:16] for column in (corpus.items, corpus.actions))
+        assert transformer.encode(model, work, items.astype("i4"), actions.astype("u1"), traits[0])
+        assert model.vectors[1:] @ work["query"] == pytest.approx(logits, abs=2e-3)
+
+
+def test_the_blend_recovers_planted_weights_and_is_zero_without_lessons():
+    rng, planted = np.random.default_rng(0), np.array([1.0, 0, -0.5, 0.25, 0])
+    terms, scores = rng.normal(size=(3000, 20, blend.TERMS)), rng.normal(size=(3000, 20))
+    targets = (scores + terms @ planted + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    assert blend.fit(terms, scores, targets) == pytest.approx(planted, abs=0.06)
+    assert not blend.fit(terms[:0], scores[:0], targets[:0]).any()
+
+
+def test_the_index_reaches_its_recall_on_other_queries_and_takes_new_items():
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(100, 64))
+
+    def draw(count):
+        drawn = centres[rng.integers(100, size=count)] + 0.7 * rng.normal(size=(count, 64))
+        return (drawn / np.linalg.norm(drawn, axis=1, keepdims=True)).astype(np.float32)
+
+    vectors = draw(20_001)
+    index = nearest.Index(nearest.build(vectors, np.arange(1, 20_001), draw(64)))
+    found = [np.isin(np.argsort(-vectors @ one)[:100], index.search(one)) for one in draw(50)]
+    assert np.mean(found) >= 0.95
+    new = draw(1)
+    index.add(new, np.array([30_000]))
+    assert index.search(new[0])[0] == 30_000

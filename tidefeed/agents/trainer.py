@@ -1,0 +1,69 @@
+"""The agent that keeps the sequence model fresh. The training itself is in a process of its own."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from tidefeed.config import Training
+from tidefeed.engine import Engine
+from tidefeed.errors import TidefeedError
+from tidefeed.serving.messages import TrainResult
+from tidefeed.streams.records import Activation
+from tidefeed.training.refresh import Progress, Refresh
+from tidefeed.training.triggers import Triggers
+
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS = 1.0
+Activate = Callable[[Activation], Awaitable[object]]  # returns once the row is logged and learned
+
+
+async def refresh(
+    engine: Engine, settings: Training, activate: Activate, progress: Progress = lambda _: None
+) -> TrainResult:
+    run = Refresh(engine.memory, settings)
+    try:
+        result, version = await asyncio.to_thread(run.run, progress)
+    finally:
+        run.cancel()
+    if version is not None:
+        await activate(version)
+    return result
+
+
+async def keep_fresh(
+    engine: Engine, settings: Training, activate: Activate, is_mine: Callable[[], bool]
+) -> None:
+    """Refresh whenever one is due and `is_mine`. Serving outlives any failure of training."""
+    if not settings.automatic:
+        return
+    triggers = await asyncio.to_thread(Triggers, settings)
+    while True:
+        await asyncio.sleep(POLL_SECONDS)
+        if (reason := triggers.due(engine.memory, time.time())) and is_mine():
+            logger.info("training %s: %s", settings.model, reason)
+            footsteps = int(engine.memory.totals["footsteps"])
+            try:
+                logger.info("%s", (await refresh(engine, settings, activate)).summary)
+            except TidefeedError as error:
+                logger.error("%s", error)
+            triggers.note_attempt(footsteps, time.time())
+
+
+async def adopt_proposals(engine: Engine, activate: Activate) -> None:
+    """Log the versions that `tidefeed train` and `tidefeed models` leave in the data folder."""
+    versions = engine.memory.versions
+    while True:
+        try:
+            if version := versions.proposed():
+                await asyncio.to_thread(versions.preload, version.checksum)
+                await activate(version)
+                logger.info("serving with %s %s", version.model, version.name)
+                versions.proposal.unlink()
+        except (TidefeedError, msgspec.DecodeError) as error:
+            logger.error("the proposed version was not put to use: %s", error)
+            versions.proposal.unlink()
+        await asyncio.sleep(POLL_SECONDS)
