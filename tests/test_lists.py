@@ -43,7 +43,7 @@ def test_a_list_asked_for_right_after_a_click_is_the_list_for_the_next_click(rec
     now = 1_750_000_000
     rec.ingest([act("me", "sku-7", timestamp=now)])
     at_once, a_little_later = (rec.recommend("me", now=now + gap, record=False) for gap in (0, 10))
-    assert at_once == a_little_later
+    assert ids(at_once) == ids(a_little_later)
 
 
 def test_taste_groups_get_different_lists_and_fallbacks_show_in_the_stats(rec):

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from processes import Server, click
 from processes import tidefeed as command
 from scenes import START, act, ids, item, medley
@@ -27,14 +28,10 @@ QUICK = {"training": {"steps": 120}}
 SIDE = 8
 
 
-@pytest.fixture(autouse=True)
-def one_thread(monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # more only stall on a busy machine
-
-
 @pytest.fixture
 def in_process(monkeypatch):
     """Runs the trainer's job here, where it can be tampered with and torch is loaded once."""
+    torch.set_num_threads(1)  # more only stall on a busy machine
     monkeypatch.setattr(job, "_report", lambda _: None)
     monkeypatch.setattr(refresh.Refresh, "_train", lambda _, folder, progress: job.refresh(folder))
 
@@ -69,8 +66,7 @@ def solved(rec, label):
 @pytest.fixture(scope="module")
 def trained_once(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
-    with tidefeed.Recommender(folder, QUICK) as rec, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("OMP_NUM_THREADS", "1")
+    with tidefeed.Recommender(folder, QUICK) as rec:
         rec.ingest(
             item(f"{g}{n}", title=f"{g} {g}{n}", categories=[g]) for g in "abc" for n in range(SIDE)
         )

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+import torch
 
 from tidefeed.errors import TidefeedError
 from tidefeed.models.kernels import Array
@@ -77,4 +78,6 @@ def _report(message: Advance | Verdict) -> None:
 
 if __name__ == "__main__":
     os.nice(10)  # requests come first
+    # A core is left for serving. Threads that have to share one mostly wait for each other.
+    torch.set_num_threads(max(torch.get_num_threads() - 1, 1))
     _report(refresh(Path(sys.argv[1])))
