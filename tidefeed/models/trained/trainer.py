@@ -99,8 +99,9 @@ def _build(name: str, histories: Histories, options: Options) -> Model:
     if name not in MODELS:
         raise InputError(f"{name!r} is no model. The models: {', '.join(MODELS)}")
     module, kind = MODELS[name]
-    model: Model = getattr(import_module(f"{__package__}.{module}"), kind)(histories, options)
-    return model.to(_device())
+    build: Callable[..., Model] = getattr(import_module(f"{__package__}.{module}"), kind)
+    with torch.device(_device()):
+        return build(histories, options)
 
 
 def _can_start_from(previous: Weights, name: str, options: Options) -> bool:
@@ -120,6 +121,8 @@ def _most_events(corpus: Corpus, options: Options, budget: Budget) -> int:
 
 
 class _Run:
+    """One model's training on the first `events` rows of its histories' corpus."""
+
     def __init__(
         self,
         model: Model,
