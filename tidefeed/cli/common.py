@@ -24,6 +24,10 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
 
 
+def with_error(mean: float, stderr: float | None) -> str:
+    return f"{mean:.4f}" + ("" if stderr is None else f" ± {stderr:.4f}")
+
+
 def print_json(result: object) -> None:
     sys.stdout.buffer.write(msgspec.json.encode(result) + b"\n")
 

@@ -10,7 +10,15 @@ import msgspec
 import typer
 
 from tidefeed.cli import file_options as reading
-from tidefeed.cli.common import ConfigOption, JsonOption, notices, print_json, print_table, results
+from tidefeed.cli.common import (
+    ConfigOption,
+    JsonOption,
+    notices,
+    print_json,
+    print_table,
+    results,
+    with_error,
+)
 from tidefeed.config import Config, load_config
 from tidefeed.errors import InputError
 
@@ -102,7 +110,7 @@ def _print_report(report: "Evaluation") -> None:
         results.print(f"Took {report.steps:,} steps in {report.seconds:.0f} s on {report.device}.")
     results.print(f"Ranked {report.items:,} items for each of {report.tests:,} tests.\n")
     rows = (
-        (name, f"{one.hit_rate:.4f}", f"{one.ndcg:.4f} ± {one.ndcg_stderr or 0:.4f}")
+        (name, f"{one.hit_rate:.4f}", with_error(one.ndcg, one.ndcg_stderr))
         for name, one in {report.model: report, "popular": report.popular}.items()
     )
     print_table(("model", "hit@10", "NDCG@10"), rows)

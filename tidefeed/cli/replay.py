@@ -8,7 +8,14 @@ import typer
 
 from tidefeed.cli import file_options as reading
 from tidefeed.cli import topics
-from tidefeed.cli.common import ConfigOption, JsonOption, print_json, print_table, results
+from tidefeed.cli.common import (
+    ConfigOption,
+    JsonOption,
+    print_json,
+    print_table,
+    results,
+    with_error,
+)
 from tidefeed.config import load_config
 from tidefeed.errors import InputError
 
@@ -96,5 +103,4 @@ def _describe(figures: "Figures", k: int) -> dict[str, str]:
 
 
 def _with_error(estimate: "Estimate") -> str:
-    error = "" if estimate.stderr is None else f" ± {estimate.stderr:.4f}"
-    return f"{estimate.mean:.4f}{error}"
+    return with_error(estimate.mean, estimate.stderr)

@@ -129,5 +129,6 @@ def _embeddings(entries: Entries, rows: int) -> Array | None:
     if len(widths) > 1:
         raise InputError(f"embeddings must be of one length, and have {widths[0]} to {widths[-1]}")
     table = np.zeros((rows, widths[0]), np.float32)
-    table[list(given)] = list(given.values())
+    with np.errstate(over="ignore"):  # the corpus refuses what overflows
+        table[list(given)] = list(given.values())
     return table

@@ -152,7 +152,9 @@ class _Run:
             if stage.recent == 1 or len(self._holdout.places):
                 self._train_stage(stage)
         if not self.steps:
-            raise TrainingError("nothing to learn from: no user has touched two different items")
+            raise TrainingError(
+                "nothing to learn from: no user has two different items in the training rows"
+            )
         return self._best, self._best_score
 
     def _train_stage(self, stage: Stage) -> None:
