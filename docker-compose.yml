@@ -1,12 +1,19 @@
-# One Kafka node and two workers. Every port is published on loopback alone.
-x-worker: &worker
+# One Kafka node, two workers and a trainer. Every port is published on loopback alone.
+x-replica: &replica
   build:
     context: .
     dockerfile: infra/Dockerfile
-  command: [serve, --data, /data, --host, 0.0.0.0, --port, "8080", --kafka, "kafka:19092"]
   depends_on:
     kafka:
       condition: service_healthy
+  restart: unless-stopped
+  stop_grace_period: 1m
+
+x-worker: &worker
+  <<: *replica
+  command: [serve, --data, /data, --host, 0.0.0.0, --port, "8080", --kafka, "kafka:19092"]
+  environment:
+    TIDEFEED_TRAINING_AUTOMATIC: "false" # the trainer does it
   healthcheck:
     test:
       - CMD
@@ -17,8 +24,6 @@ x-worker: &worker
     timeout: 5s
     retries: 3
     start_period: 5m
-  restart: unless-stopped
-  stop_grace_period: 1m
 
 services:
   kafka:
@@ -57,7 +62,23 @@ services:
     ports: ["127.0.0.1:8081:8080"]
     volumes: ["worker-2:/data"]
 
+  trainer:
+    <<: *replica
+    command: [train, --data, /data, --kafka, "kafka:19092", --follow]
+    volumes: ["trainer:/data"]
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - import os, time; assert time.time() - os.path.getmtime("/data/heartbeat") < 30
+      interval: 10s
+      timeout: 5s
+      retries: 3
+      start_period: 5m
+
 volumes:
+  trainer:
   kafka:
   worker-1:
   worker-2:

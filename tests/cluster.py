@@ -121,6 +121,16 @@ class Reader:
         return self.take(sum(self.consumer.get_watermark_offsets(p)[1] for p in self.partitions))
 
 
+def wait_for_model(workers, other_than=None):
+    """Wait until all serve with one version, and return its name."""
+
+    def common():
+        first, *others = (worker.stats()["model"] for worker in workers)
+        return first != other_than and set(others) <= {first} and first
+
+    return workers[0].wait_for(common, "a version")
+
+
 class Cluster(ExitStack):
     """Workers under a topic prefix of their own. `settings` are named as in `kafka_push`."""
 

@@ -17,7 +17,7 @@ from processes import click, free_ports, tidefeed, two_tastes, wait_for
 from tidefeed import Recommender, StorageError
 from tidefeed.config import load_config
 from tidefeed.errors import BrokerError
-from tidefeed.streams.kafka.snapshots import open_snapshots
+from tidefeed.streams.kafka.stores import open_store
 from tidefeed.streams.kafka.topics import ensure_topics
 
 
@@ -86,17 +86,21 @@ def test_the_latest_workers_settings_apply_to_all(cluster):
 
 
 @pytest.mark.parametrize("folder", [None, "{}/snapshots", "memory://snapshots"])
-def test_snapshot_stores_keep_the_latest_two_whole(cluster, folder):
+def test_stores_keep_the_named_files_whole(cluster, folder):
     config = config_of(cluster, snapshot_folder=folder and folder.format(cluster.folder))
     ensure_topics(config)
-    store, archive = open_snapshots(config.kafka, cluster.prefix), cluster.folder / "archive"
-    assert store.positions() == []
+    store, archive = open_store(config.kafka, cluster.prefix, "models"), cluster.folder / "archive"
+    assert store.names() == set()
     for position in (9, 10, 11):
         archive.write_bytes(bytes([position]) * 2_500_000)
-        store.put(position, archive)
-    assert store.positions() == [10, 11]
-    assert open_snapshots(config.kafka, "another-log").positions() == []
-    store.get(10, archive)
+        store.put(str(position), archive)
+    store.prune({"10", "11"})
+    assert store.names() == {"10", "11"}
+    assert open_store(config.kafka, "another-log", "models").names() == set()
+    assert open_store(config.kafka, cluster.prefix, "snapshots").names() == set()
+    with pytest.raises(StorageError, match="9"):
+        store.get("9", archive)
+    store.get("10", archive)
     assert archive.read_bytes() == bytes([10]) * 2_500_000
 
 
@@ -109,6 +113,7 @@ def test_topics_are_created_as_the_settings_say(cluster):
         ".dead-letters": 8,
         ".log": 1,
         ".snapshots": 2,
+        ".models": 2,
     }
     log = ConfigResource("topic", cluster.topic("log"))
     settings = cluster.broker.admin.describe_configs([log])[log].result()

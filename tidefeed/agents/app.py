@@ -7,13 +7,15 @@ import signal
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import faust
 import mode
 import uvloop
 from faust.app import base
 from mode.utils.queues import FlowControlEvent, ThrowableQueue
+
+Result = TypeVar("Result")
 
 
 class App(faust.App):
@@ -60,19 +62,31 @@ async def until_crash(app: App) -> None:
     raise app.crash_reason or RuntimeError("the agents have stopped")
 
 
-def run_until_signal(main: Coroutine[Any, Any, None]) -> None:
-    """Run `main`, and cancel it on SIGINT or SIGTERM."""
+async def unless_crash(app: App, work: Coroutine[Any, Any, Result]) -> Result:
+    """Do `work`, which would wait for ever on agents that have crashed."""
+    working, crash = asyncio.create_task(work), asyncio.create_task(until_crash(app))
+    try:
+        await asyncio.wait([working, crash], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            await crash
+        return working.result()
+    finally:
+        working.cancel()
+        crash.cancel()
 
-    async def supervise() -> None:
+
+def run_until_signal(main: Coroutine[Any, Any, Result]) -> Result | None:
+    """Run `main`. SIGINT or SIGTERM cancels it, and then the result is None."""
+
+    async def supervise() -> Result | None:
         task = asyncio.create_task(main)
         for number in (signal.SIGINT, signal.SIGTERM):
             # A second signal must not cut short the clean-up that the first one began.
             task.get_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
         await asyncio.wait([task])
-        if not task.cancelled():
-            task.result()
+        return None if task.cancelled() else task.result()
 
-    uvloop.run(supervise())
+    return uvloop.run(supervise())
 
 
 def begin_serving(url: str) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
 
+from tidefeed.agents.model_files import ModelFiles
 from tidefeed.agents.overrides import last_fetched
 from tidefeed.config import Kafka
 from tidefeed.engine import Engine
@@ -21,7 +22,7 @@ from tidefeed.streams.kafka.batches import Message
 from tidefeed.streams.kafka.clients import connection
 from tidefeed.streams.kafka.entries import decode_entry, fresh_record
 from tidefeed.streams.kafka.topics import Topics
-from tidefeed.streams.records import Record
+from tidefeed.streams.records import Activation, Record
 
 logger = logging.getLogger(__name__)
 
@@ -33,8 +34,9 @@ BACKLOG_BYTES = 128 * 2**10  # a fetch of this size shows that there is no time 
 
 
 class Learner:
-    def __init__(self, engine: Engine, consumer: Any, partition: Any) -> None:
-        self._engine, self._consumer, self._partition = engine, consumer, partition
+    def __init__(self, engine: Engine, models: ModelFiles, consumer: Any, partition: Any) -> None:
+        self._engine, self._models = engine, models
+        self._consumer, self._partition = consumer, partition
         self._tickets = map(f"{uuid.uuid4().hex}:{{}}".format, itertools.count())
         self._expected: dict[bytes | None, asyncio.Future[IngestResult]] = {}
         self.current_at = 0.0  # when this worker last knew that it had learned the whole log
@@ -81,7 +83,7 @@ class Learner:
             if time.monotonic() > turn_ends:
                 await asyncio.sleep(0)
                 turn_ends = time.monotonic() + TURN_SECONDS
-            self._learn(message)
+            await self._learn(message)
         if end is not None and self._engine.position >= end:
             self.current_at = fetched_at
         if self.bytes_read - read_before < BACKLOG_BYTES:
@@ -93,10 +95,13 @@ class Learner:
             self._engine.checkpoint(to_disk=False)
             self._next_early = time.monotonic() + EARLY_SECONDS
 
-    def _learn(self, message: Message) -> None:
+    async def _learn(self, message: Message) -> None:
         if (entry := decode_entry(message.value)) is None:
             logger.warning("no worker wrote offset %d of %s", message.offset, message.topic)
         record = fresh_record(entry, self._engine.marks) if entry else Record(0.0, [])
+        activations = [part for part in record.parts if isinstance(part, Activation)]
+        for version in activations:
+            await self._models.prepare(version)
         self._engine.position = message.offset
         result = self._engine.learn(record)
         self.bytes_read += len(message.value or b"")
@@ -104,12 +109,15 @@ class Learner:
             learned.set_result(result)
         for listener in self.listeners:
             listener(record)
-        if self._engine.checkpoint_due:
+        # `tidefeed models` reads the versions from the checkpoint.
+        if activations or self._engine.checkpoint_due:
             self._engine.checkpoint()
 
 
 @asynccontextmanager
-async def open_learner(engine: Engine, settings: Kafka) -> AsyncIterator[Learner]:
+async def open_learner(
+    engine: Engine, models: ModelFiles, settings: Kafka
+) -> AsyncIterator[Learner]:
     partition = TopicPartition(Topics.of(settings).log, 0)
     consumer = AIOKafkaConsumer(
         **connection(settings),
@@ -121,6 +129,6 @@ async def open_learner(engine: Engine, settings: Kafka) -> AsyncIterator[Learner
         await consumer.start()
         consumer.assign([partition])
         consumer.seek(partition, engine.position)
-        yield Learner(engine, consumer, partition)
+        yield Learner(engine, models, consumer, partition)
     finally:
         await consumer.stop()

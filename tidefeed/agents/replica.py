@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from tidefeed.agents.model_files import ModelFiles
 from tidefeed.config import Config
 from tidefeed.engine import Engine
 from tidefeed.errors import BrokerError, StorageError, TidefeedError
@@ -17,7 +18,7 @@ from tidefeed.state.archives import archive_state, restore_state
 from tidefeed.streams.kafka.clients import broker_errors, open_producer, open_reader
 from tidefeed.streams.kafka.entries import Entry, decode_entry, encode_entry
 from tidefeed.streams.kafka.reading import read_ranges, time_ranges
-from tidefeed.streams.kafka.snapshots import open_snapshots
+from tidefeed.streams.kafka.stores import open_store
 from tidefeed.streams.kafka.topics import Topics
 from tidefeed.streams.records import Mark, Record, shared_log_mark, shared_log_of
 
@@ -27,6 +28,10 @@ POLL_SECONDS = 1.0
 RETRY_SECONDS = 60.0
 # A snapshot is also due after this share of the log's retention, by size or by time.
 RETENTION_SHARE = 0.25
+# And after this many new models, while the files that the log since the last one names are kept.
+VERSIONS_PER_SNAPSHOT = 3
+# The one before the latest stays, as a worker may be in the middle of reading it.
+KEPT_SNAPSHOTS = 2
 
 
 class _Log(NamedTuple):
@@ -38,7 +43,8 @@ class Replica:
     def __init__(self, folder: Path, config: Config, log_id: str) -> None:
         self._folder, self._config, self._log_id = folder, config, log_id
         self._topic = Topics.of(config.kafka).log
-        self._snapshots = open_snapshots(config.kafka, log_id)
+        self._snapshots = open_store(config.kafka, log_id, "snapshots")
+        self._model_store = open_store(config.kafka, log_id, "models")
         self._snapshot_position = -1
 
     @asynccontextmanager
@@ -46,6 +52,8 @@ class Replica:
         """Hold a state from which the log can be followed, and save it on the way out."""
         self.engine = await asyncio.to_thread(self._open)
         await self._join()
+        self.models = self._model_files()
+        await self.models.recover_active()
         try:
             yield
         finally:
@@ -57,14 +65,15 @@ class Replica:
         log = await asyncio.to_thread(self._enter_log)
         is_seeded = log.opening is not None and log.opening.seed is not None
         needed = max(log.offsets.start, int(is_seeded))
-        positions = await asyncio.to_thread(self._snapshots.positions)
+        positions = await asyncio.to_thread(self._positions)
         if is_seeded and not positions and self.engine.position >= needed:
+            await self._model_files().share_kept()
             return await self.snapshot()
         if is_seeded and not positions:
             logger.info("waiting for a snapshot from the worker whose data started this cluster")
         while is_seeded and not positions:
             await asyncio.sleep(POLL_SECONDS)
-            positions = await asyncio.to_thread(self._snapshots.positions)
+            positions = await asyncio.to_thread(self._positions)
         self._snapshot_position = max(positions, default=-1)
         if self._snapshot_position >= needed and self.engine.position < max(needed, 1):
             await asyncio.to_thread(self._restore, self._snapshot_position)
@@ -76,7 +85,7 @@ class Replica:
             self.engine.checkpoint()
             self.engine.memory.store.freeze(scratch / "state")
             await asyncio.to_thread(archive_state, scratch / "state", scratch / "state.zip")
-            await asyncio.to_thread(self._snapshots.put, position, scratch / "state.zip")
+            await asyncio.to_thread(self._put, position, scratch / "state.zip")
         self._snapshot_position = position
         logger.info("saved a snapshot at log position %d", position)
 
@@ -85,10 +94,12 @@ class Replica:
         limits = self._config.storage
         minutes = min(self._config.kafka.snapshot_minutes, RETENTION_SHARE * limits.log_days * 1440)
         # A new owner cannot tell when the last one was taken, so it starts with one.
-        due_at, due_bytes = 0.0, 0.0
+        due_at, due_bytes, covered = 0.0, 0.0, set[str]()
         while True:
             await asyncio.sleep(POLL_SECONDS)
+            versions = {version.checksum for version in self.engine.memory.notes.versions}
             is_due = time.monotonic() >= due_at or logged() >= due_bytes
+            is_due |= len(versions - covered) >= VERSIONS_PER_SNAPSHOT
             if is_due and is_mine() and self.engine.position > self._snapshot_position:
                 try:
                     await self.snapshot()
@@ -96,8 +107,18 @@ class Replica:
                     logger.error("no snapshot was saved: %s", error)
                     await asyncio.sleep(RETRY_SECONDS)
                     continue
-                due_at = time.monotonic() + minutes * 60
+                due_at, covered = time.monotonic() + minutes * 60, versions
                 due_bytes = logged() + RETENTION_SHARE * limits.log_gigabytes * 1e9
+
+    def _positions(self) -> list[int]:
+        return sorted(int(Path(name).stem) for name in self._snapshots.names())
+
+    def _put(self, position: int, archive: Path) -> None:
+        self._snapshots.put(_archive_name(position), archive)
+        self._snapshots.prune(set(map(_archive_name, self._positions()[-KEPT_SNAPSHOTS:])))
+
+    def _model_files(self) -> ModelFiles:
+        return ModelFiles(self.engine.memory, self._model_store, self._config.kafka)
 
     def _open(self) -> Engine:
         return Engine(self._folder / "state", self._config)
@@ -155,7 +176,7 @@ class Replica:
     def _restore(self, position: int) -> None:
         logger.info("restoring the snapshot at log position %d", position)
         with self._scratch() as scratch:
-            self._snapshots.get(position, scratch / "state.zip")
+            self._snapshots.get(_archive_name(position), scratch / "state.zip")
             self.engine.close()
             restore_state(scratch / "state.zip", self._folder / "state")
         self.engine = self._open()
@@ -183,3 +204,7 @@ class Replica:
             yield scratch
         finally:
             shutil.rmtree(scratch)
+
+
+def _archive_name(position: int) -> str:
+    return f"{position}.zip"

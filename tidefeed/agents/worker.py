@@ -5,11 +5,13 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from faust.types import TP
 
+from tidefeed.agents import trainer
 from tidefeed.agents.app import begin_serving, run_until_signal, running, until_crash
 from tidefeed.agents.intake import Intake
 from tidefeed.agents.learner import open_learner
@@ -75,7 +77,7 @@ class Worker:
         self._trouble = "starting: loading the state"
         replica = Replica(self._folder, self._config, described[self._topics.log].id)
         await stack.enter_async_context(replica.joined())
-        self._engine = replica.engine
+        self._engine, self._models = replica.engine, replica.models
         await asyncio.to_thread(self._engine.warm)
         app = await self._connect(stack, described)
         self._trouble = "starting: catching up with the log"
@@ -92,13 +94,15 @@ class Worker:
         app.add_future(self._writer.record_slates())
         app.add_future(self._watch(app))
         app.add_future(replica.keep_snapshots(self._leads, lambda: self._learner.bytes_read))
+        self._keep_model_fresh(app)
         self.started, self._trouble = True, None
         return app
 
     async def _connect(self, stack: AsyncExitStack, described: Mapping[str, Described]) -> KafkaApp:
         settings = self._config.kafka
         self._outbox = await stack.enter_async_context(open_outbox(settings))
-        self._learner = await stack.enter_async_context(open_learner(self._engine, settings))
+        learning = open_learner(self._engine, self._models, settings)
+        self._learner = await stack.enter_async_context(learning)
         self._intake = Intake(settings, described, self._outbox, self._engine.marks)
         app = KafkaApp(settings, self._intake.start_of, self._on_assigned)
         self._writer = LogWriter(app, self._learner, self._outbox)
@@ -120,6 +124,12 @@ class Worker:
             await self._outbox.append((None, entry) for entry in plain_entries(record))
             await self._learner.catch_up()
         app.add_future(self._learner.follow())
+
+    def _keep_model_fresh(self, app: KafkaApp) -> None:
+        engine, activate = self._engine, partial(self._writer.activate, self._models)
+        app.add_future(trainer.keep_fresh(engine, self._config.training, activate, self._leads))
+        app.add_future(trainer.adopt_proposals(engine, activate))
+        app.add_future(self._models.keep_complete())
 
     def _on_assigned(self, assigned: set[TP]) -> None:
         self._assigned = assigned

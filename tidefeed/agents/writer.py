@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from tidefeed.agents.app import App
 from tidefeed.agents.committer import Committer
 from tidefeed.agents.learner import Learner
+from tidefeed.agents.model_files import ModelFiles
 from tidefeed.agents.outbox import Outbox
 from tidefeed.serving.messages import IngestResult
 from tidefeed.streams.events import Forget
 from tidefeed.streams.kafka.entries import plain_entries
-from tidefeed.streams.records import Record, Served
+from tidefeed.streams.records import Activation, Record, Served
 
 GATHER_SECONDS = 0.02
 # While Kafka is down, lists are still served. Past this many, they go unrecorded.
@@ -44,6 +45,12 @@ class LogWriter:
     async def flush(self) -> None:
         """Return once every slate served so far has been learned."""
         await self.submit(Record(0.0, []))
+
+    async def activate(self, models: ModelFiles, version: Activation) -> None:
+        """The file goes first, since every replica fetches it on reading the row."""
+        await models.publish(version)
+        await self.submit(Record(time.time(), [version]))
+        await models.share_kept()
 
     def _drop_forgotten(self, record: Record) -> None:
         """Recording such a slate would bring the user back."""

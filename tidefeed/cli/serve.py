@@ -31,7 +31,7 @@ def serve(
         return print_preview(settings.kafka)
     if data is None:
         raise InputError("name the folder that holds the state, with --data")
-    _log_to_stderr()
+    log_to_stderr()
     if settings.kafka.brokers:
         from tidefeed.agents import worker
 
@@ -47,7 +47,7 @@ def _serve_locally(data: Path, settings: Config) -> None:
         local.serve(recommender, settings)
 
 
-def _log_to_stderr() -> None:
+def log_to_stderr() -> None:
     logged_at: dict[tuple[str, int], float] = {}
 
     def is_news(record: logging.LogRecord) -> bool:

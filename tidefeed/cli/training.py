@@ -1,7 +1,7 @@
 """Commands for the sequence model. They also work on a folder that is being served."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,6 +20,8 @@ from tidefeed.cli.common import (
     results,
 )
 from tidefeed.cli.file_options import progress_bar
+from tidefeed.cli.serve import log_to_stderr
+from tidefeed.cli.topics import KafkaOption
 from tidefeed.config import Config, Training, load_config
 from tidefeed.errors import FolderInUse, InputError
 
@@ -33,20 +35,48 @@ def train(
     data: DataOption,
     model: Annotated[str | None, typer.Option(help="One that `tidefeed models` lists.")] = None,
     seconds: Annotated[float | None, typer.Option(help="The most time to train for.")] = None,
+    kafka: KafkaOption = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Stay with the cluster, and retrain whenever due.")
+    ] = False,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Retrain the sequence model now, and put it to use unless it is worse."""
-    settings = load_config(config, training={"model": model, "seconds": seconds})
-    with _opened(data, settings) as recommender, progress_bar("Training", 1000) as advance:
+    training = {"model": model, "seconds": seconds, "automatic": follow or None}
+    settings = load_config(config, training=training, kafka={"brokers": kafka})
+    if follow:
+        return _follow(data, settings)
+    if settings.kafka.brokers:
+        from tidefeed.agents.cluster_trainer import train_once
+
+        with _progress() as show:
+            result = train_once(data, settings, show)
+    else:
+        with _opened(data, settings) as recommender, _progress() as show:
+            result = recommender.train(show)
+    return print_json(result) if as_json else results.print(result.summary)
+
+
+def _follow(data: Path, settings: Config) -> None:
+    if not settings.kafka.brokers:
+        raise InputError("--follow needs --kafka; on one machine, `tidefeed serve` retrains")
+    from tidefeed.agents.cluster_trainer import keep_training
+
+    log_to_stderr()
+    keep_training(data, settings)
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[float], None]]:
+    with progress_bar("Training", 1000) as advance:
         shown = [0]
 
         def show(spent: float) -> None:
             shown.append(int(spent * 1000))
             advance(shown[-1] - shown[-2])
 
-        result = recommender.train(show)
-    return print_json(result) if as_json else results.print(result.summary)
+        yield show
 
 
 def models(

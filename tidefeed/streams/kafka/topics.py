@@ -25,6 +25,7 @@ class Topics(NamedTuple):
     dead_letters: str
     log: str
     snapshots: str
+    models: str
 
     @classmethod
     def of(cls, settings: Kafka) -> Self:
@@ -61,6 +62,7 @@ def _needs(config: Config) -> dict[str, _Needs]:
         topics.dead_letters: _Needs(None, large, may_compact=True),
         topics.log: _Needs(1, large | log_retention),
         topics.snapshots: _Needs(2, large | forever),
+        topics.models: _Needs(2, large | forever),
     }
 
 
