@@ -1,0 +1,59 @@
+"""Serving with the sequence model as the catalogue grows: the index's recall, and request time."""
+
+import statistics
+import tempfile
+import time
+
+import numpy as np
+import typer
+
+import tidefeed
+
+SHELF = 250  # items in a category, whatever the catalogue's size
+PROBES = 500
+
+
+def shop(size, events, rng):
+    """Titled items on shelves, and users who keep to one shelf and prefer its first items."""
+    words = rng.integers(5000, size=(size, 2)).tolist()
+    for number, (first, second) in enumerate(words):
+        shelf = number // SHELF
+        categories = [f"shelf {shelf}", f"aisle {shelf // 20}"]
+        title = f"w{first} w{second}"
+        yield {"kind": "item", "item_id": number, "title": title, "categories": categories}
+    shelves = rng.integers(size // SHELF, size=events // 8).repeat(8)
+    items = shelves * SHELF + (SHELF * rng.random(len(shelves)) ** 3).astype(int)
+    for row, number in enumerate(items.tolist()):
+        yield {"user_id": row // 8, "item_id": number}
+
+
+def measure(size, events, seconds):
+    rng, config = np.random.default_rng(0), {"training": {"seconds": seconds}}
+    with tempfile.TemporaryDirectory() as folder, tidefeed.Recommender(folder, config) as rec:
+        rec.engine.warm()
+        rec.ingest(shop(size, events, rng))
+        print(f"{size:,} items. {rec.train().summary}")
+        memory, times, queries = rec.engine.memory, [], []
+        for user in rng.integers(events // 8, size=PROBES).tolist():
+            started = time.perf_counter()
+            rec.recommend(user, record=False)
+            times.append(time.perf_counter() - started)
+            queries.append(memory.work[0]["mixing"]["activations"]["query"].copy())
+        vectors, recalls = memory.model.transformer.vectors, []
+        for query in queries[:200]:
+            best = np.argpartition(vectors @ query, -100)[-100:]
+            recalls.append(np.isin(best, memory.model.near(query, np.zeros(0, bool))).mean())
+    median = statistics.median(times)
+    print(f"  recommend p50 {median * 1e3:.3f} ms; recall@100 {statistics.mean(recalls):.3f}")
+    return median
+
+
+def main(small: int = 20_000, large: int = 1_000_000, events: int = 800_000, seconds: float = 90):
+    base = measure(small, events, seconds)
+    print(
+        f"p50 at {large:,} items is {measure(large, events, seconds) / base:.2f}× that at {small:,}"
+    )
+
+
+if __name__ == "__main__":
+    typer.run(main)
