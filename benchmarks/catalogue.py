@@ -9,29 +9,28 @@ import typer
 
 import tidefeed
 
-SHELF = 250  # items in a category, whatever the catalogue's size
 PROBES = 500
 
 
-def shop(size, events, rng):
+def shop(size, events, per_shelf, rng):
     """Titled items on shelves, and users who keep to one shelf and prefer its first items."""
     words = rng.integers(5000, size=(size, 2)).tolist()
     for number, (first, second) in enumerate(words):
-        shelf = number // SHELF
+        shelf = number // per_shelf
         categories = [f"shelf {shelf}", f"aisle {shelf // 20}"]
         title = f"w{first} w{second}"
         yield {"kind": "item", "item_id": number, "title": title, "categories": categories}
-    shelves = rng.integers(size // SHELF, size=events // 8).repeat(8)
-    items = shelves * SHELF + (SHELF * rng.random(len(shelves)) ** 3).astype(int)
+    shelves = rng.integers(size // per_shelf, size=events // 8).repeat(8)
+    items = shelves * per_shelf + (per_shelf * rng.random(len(shelves)) ** 3).astype(int)
     for row, number in enumerate(items.tolist()):
         yield {"user_id": row // 8, "item_id": number}
 
 
-def measure(size, events, seconds):
+def measure(size, events, per_shelf, seconds):
     rng, config = np.random.default_rng(0), {"training": {"seconds": seconds}}
     with tempfile.TemporaryDirectory() as folder, tidefeed.Recommender(folder, config) as rec:
         rec.engine.warm()
-        rec.ingest(shop(size, events, rng))
+        rec.ingest(shop(size, events, per_shelf, rng))
         print(f"{size:,} items. {rec.train().summary}")
         memory, times, queries = rec.engine.memory, [], []
         for user in rng.integers(events // 8, size=PROBES).tolist():
@@ -48,11 +47,15 @@ def measure(size, events, seconds):
     return median
 
 
-def main(small: int = 20_000, large: int = 1_000_000, events: int = 800_000, seconds: float = 90):
-    base = measure(small, events, seconds)
-    print(
-        f"p50 at {large:,} items is {measure(large, events, seconds) / base:.2f}× that at {small:,}"
-    )
+def main(
+    small: int = 20_000,
+    large: int = 1_000_000,
+    events: int = 800_000,
+    per_shelf: int = 2500,
+    seconds: float = 90,
+):
+    base, grown = (measure(size, events, per_shelf, seconds) for size in (small, large))
+    print(f"p50 at {large:,} items is {grown / base:.2f}× that at {small:,}")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,9 @@ if TYPE_CHECKING:
     from tidefeed.streams.files import FileOptions
 
 
+@reading.reads_files
 def evaluate(
+    file_options: "FileOptions",
     files: Annotated[list[Path], typer.Argument(help="Files of events, in any order.")],
     model: Annotated[str, typer.Option(help="sasrec, bert4rec or popular.")] = "sasrec",
     split: Annotated[
@@ -49,14 +51,6 @@ def evaluate(
     config: ConfigOption = None,
     as_json: JsonOption = False,
     items: reading.ItemsOption = None,
-    column: reading.ColumnOption = None,
-    event_type: reading.EventTypeOption = None,
-    timezone: reading.TimezoneOption = "UTC",
-    since: reading.SinceOption = None,
-    time_format: reading.TimeFormatOption = None,
-    decimal: reading.DecimalOption = None,
-    no_header: reading.NoHeaderOption = False,
-    encoding: reading.EncodingOption = "utf-8",
 ) -> None:
     """Train a model to convergence and test it on held-out events, beside a popular list."""
     from tidefeed.models.trained import Options
@@ -64,9 +58,6 @@ def evaluate(
 
     evaluation.require_model(model)
     options = Options(length, width, blocks, two_tower=two_tower, seed=seed)
-    file_options = reading.file_options(
-        column, event_type, timezone, since, time_format, decimal, no_header, encoding
-    )
     dataset = _read(files, items, file_options, load_config(config))
     if predictions:
         if predictions.resolve() in (path.resolve() for path in (*files, items) if path):

@@ -1,5 +1,6 @@
 """Options and output of the commands that read event files."""
 
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -56,14 +57,14 @@ MappingOption = Annotated[
 
 
 def file_options(
-    column: Sequence[str] | None = None,
-    event_type: Sequence[str] | None = None,
-    timezone: str = "UTC",
-    since: str | None = None,
-    time_format: str | None = None,
-    decimal: str | None = None,
-    no_header: bool = False,
-    encoding: str = "utf-8",
+    column: ColumnOption = None,
+    event_type: EventTypeOption = None,
+    timezone: TimezoneOption = "UTC",
+    since: SinceOption = None,
+    time_format: TimeFormatOption = None,
+    decimal: DecimalOption = None,
+    no_header: NoHeaderOption = False,
+    encoding: EncodingOption = "utf-8",
 ) -> "FileOptions":
     from msgspec.structs import replace
 
@@ -86,6 +87,22 @@ def file_options(
         encoding=encoding,
     )
     return options if since is None else replace(options, since=instant(since, timezone))
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags of `file_options`, and their result as its first argument."""
+    flags = inspect.signature(file_options).parameters
+    _, *own = inspect.signature(command).parameters.values()
+
+    def with_flags(**given: Any) -> None:
+        command(file_options(**{name: given.pop(name) for name in flags}), **given)
+
+    # typer reads a command's options from its signature and annotations.
+    parameters = [*own, *flags.values()]
+    with_flags.__name__, with_flags.__doc__ = command.__name__, command.__doc__
+    with_flags.__annotations__ = {one.name: one.annotation for one in parameters}
+    cast(Any, with_flags).__signature__ = inspect.Signature(parameters)
+    return with_flags
 
 
 def source_mapping(settings: Kafka, topic: str, flags: "FileOptions") -> "FileOptions":

@@ -20,23 +20,18 @@ from tidefeed.errors import InputError
 
 if TYPE_CHECKING:
     from tidefeed.importer import ImportResult
+    from tidefeed.streams.files import FileOptions
 
 
+@reading.reads_files
 def import_(
+    options: "FileOptions",
     data: DataOption,
     files: Annotated[
         list[Path] | None,
         typer.Argument(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet, gzipped or not."),
     ] = None,
     items: reading.ItemsOption = None,
-    column: reading.ColumnOption = None,
-    event_type: reading.EventTypeOption = None,
-    timezone: reading.TimezoneOption = "UTC",
-    since: reading.SinceOption = None,
-    time_format: reading.TimeFormatOption = None,
-    decimal: reading.DecimalOption = None,
-    no_header: reading.NoHeaderOption = False,
-    encoding: reading.EncodingOption = "utf-8",
     mapping: reading.MappingOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
@@ -46,9 +41,6 @@ def import_(
         raise InputError("name a file of events, or a catalogue with --items")
     from tidefeed.importer import import_files
 
-    options = reading.file_options(
-        column, event_type, timezone, since, time_format, decimal, no_header, encoding
-    )
     if mapping is not None:
         options = reading.source_mapping(load_config(config).kafka, mapping, options)
     result = import_files(files or (), data, items, options, config, reading.progress_bar)

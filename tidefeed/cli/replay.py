@@ -22,11 +22,14 @@ from tidefeed.errors import InputError
 if TYPE_CHECKING:
     from tidefeed.replay.metrics import Estimate, Figures
     from tidefeed.replay.run import Report
+    from tidefeed.streams.files import FileOptions
 
 FEW_PROBES = 100
 
 
+@reading.reads_files
 def replay(
+    options: "FileOptions",
     files: Annotated[
         list[Path] | None, typer.Argument(help="Files of events, in any order.")
     ] = None,
@@ -42,14 +45,6 @@ def replay(
     config: ConfigOption = None,
     as_json: JsonOption = False,
     items: reading.ItemsOption = None,
-    column: reading.ColumnOption = None,
-    event_type: reading.EventTypeOption = None,
-    timezone: reading.TimezoneOption = "UTC",
-    since: reading.SinceOption = None,
-    time_format: reading.TimeFormatOption = None,
-    decimal: reading.DecimalOption = None,
-    no_header: reading.NoHeaderOption = False,
-    encoding: reading.EncodingOption = "utf-8",
 ) -> None:
     """Measure how well the engine foresees a log, beside a trending list."""
     from tidefeed.importer import ROWS_PER_RECORD
@@ -59,12 +54,12 @@ def replay(
     settings, plan = load_config(config, kafka={"brokers": kafka}), run.Plan(k, probes)
     if bool(files) == bool(topic or kafka) or (files and until):
         raise InputError("name files of events, or a --topic; only a topic takes --until")
-    options = reading.file_options(
-        column, event_type, timezone, since, time_format, decimal, no_header, encoding
-    )
     with ExitStack() as stack:
         if not files:
-            span = options.since, reading.instant(until, timezone, "--until") if until else None
+            span = (
+                options.since,
+                reading.instant(until, options.timezone, "--until") if until else None,
+            )
             dump = topics.topic_as_file(settings.kafka, topic or "events", *span)
             files, options = [stack.enter_context(dump)], reading.file_options()
         log, catalogue = stack.enter_context(reading.opened_log(files, items, options))

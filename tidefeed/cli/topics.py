@@ -17,6 +17,7 @@ from tidefeed.config import Kafka, load_config
 from tidefeed.errors import InputError
 
 if TYPE_CHECKING:
+    from tidefeed.streams.files import FileOptions
     from tidefeed.streams.kafka.batches import Message
 
 KafkaOption = Annotated[
@@ -26,7 +27,9 @@ EVENTS_PER_READ = 10_000
 SHOWN_CHARACTERS = 400
 
 
+@reading.reads_files
 def send(
+    options: "FileOptions",
     files: Annotated[list[Path] | None, typer.Argument(metavar="FILE...")] = None,
     kafka: KafkaOption = None,
     speed: Annotated[
@@ -34,14 +37,6 @@ def send(
         typer.Option(min=1e-6, help="Pace by event time: 1 is real time, 60 a minute a second."),
     ] = None,
     items: reading.ItemsOption = None,
-    column: reading.ColumnOption = None,
-    event_type: reading.EventTypeOption = None,
-    timezone: reading.TimezoneOption = "UTC",
-    since: reading.SinceOption = None,
-    time_format: reading.TimeFormatOption = None,
-    decimal: reading.DecimalOption = None,
-    no_header: reading.NoHeaderOption = False,
-    encoding: reading.EncodingOption = "utf-8",
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -51,9 +46,6 @@ def send(
     from tidefeed.streams.kafka.sending import paced, send_events
 
     settings = load_config(config, kafka={"brokers": kafka})
-    options = reading.file_options(
-        column, event_type, timezone, since, time_format, decimal, no_header, encoding
-    )
     with reading.opened_log(files or (), items, options) as (log, catalogue):
         if not (total := len(catalogue) + log.total):
             raise InputError("there is no good row to send")

@@ -79,6 +79,9 @@ class Pipeline:
         showable = np.empty(len(values), np.bool_)
         stages.showable(memory.work, reach, showable)
         numbers = np.flatnonzero(showable)
+        if len(numbers) > request.k > 0:
+            cut = np.partition(values[numbers], -request.k)[-request.k]
+            numbers = numbers[values[numbers] >= cut]
         best = numbers[np.argsort(-values[numbers], kind="stable")[: request.k]].tolist()
         floor = indicators.rating_scale(memory)[0] if request.by == "rating" else 0
         phrases = [reasons.FILLER, indicators.PHRASES[request.by]]
