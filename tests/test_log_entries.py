@@ -2,17 +2,21 @@
 
 import asyncio
 import json
+import random
+from contextlib import closing
 from typing import NamedTuple
 
 import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scenes import START, medley
 
 from tidefeed import ConfigError, StorageError
 from tidefeed.agents.push import Pusher
-from tidefeed.config import Kafka, Source, load_config
-from tidefeed.streams.events import Forget, Impression, Interaction, Item
+from tidefeed.config import Config, Kafka, Source, load_config
+from tidefeed.engine import Engine
+from tidefeed.streams.events import Forget, Impression, Interaction, Item, validate
 from tidefeed.streams.kafka import entries, sending
 from tidefeed.streams.kafka.batches import decode_fetch
 from tidefeed.streams.kafka.sources import source_decoders
@@ -174,3 +178,33 @@ def test_bad_kafka_settings_name_the_key_and_no_secret(kafka, cause):
 def test_a_mapping_to_an_unknown_field_names_its_source():
     with pytest.raises(ConfigError, match=r"the source clicks.*'userid' is no field"):
         source_decoders(Kafka(sources=(Source("clicks", columns={"userid": "a.b"}),)))
+
+
+def test_slates_leave_one_state_however_they_are_batched(tmp_path):
+    rng = random.Random(0)
+    history = pack(validate(medley(400, seed=3))[0], START)
+    slates = [
+        Served(
+            f"u{rng.randrange(40)}",
+            f"s{rng.randrange(60)}",
+            [f"i{item}" for item in rng.sample(range(60), rng.randrange(5))],
+            START + number,
+            "home" if rng.random() < 0.9 else "cart",
+            after=rng.choice([None, f"s{rng.randrange(60)}"]),
+            fallback=rng.random() < 0.2,
+        )
+        for number in range(1500)
+    ]
+    slates += [Served("new", "1", ["i1"], START, "a"), Served("new", "2", ["i2"], START, "a", "1")]
+
+    def digest_in_runs_of(size):
+        with closing(Engine(tmp_path / str(size), Config())) as engine:
+            engine.learn(history)
+            for start in range(0, len(slates), size):
+                engine.learn(Record(START, slates[start : start + size]))
+            assert engine.stats()["slates"] == 1502
+            pages = engine.memory.slates.items_through("new", "2")
+            assert pages == engine.memory.catalogue.known(["i1", "i2"])
+            return engine.digest()
+
+    assert digest_in_runs_of(1) == digest_in_runs_of(7) == digest_in_runs_of(2000)

@@ -25,13 +25,22 @@ from tidefeed.serving.messages import (
     TopRequest,
 )
 from tidefeed.serving.pipeline import Pipeline
-from tidefeed.state.learner import Learner
+from tidefeed.state.learner import Learner, Step, steps
 from tidefeed.state.live_model import LiveModel
 from tidefeed.state.memory import Memory
 from tidefeed.streams.events import Event, Interaction, Item, Merge
 from tidefeed.streams.records import ROW, Activity, Mark, Record, Served, Settings, pack
 
-_PART_COST = 20  # a part takes about as long to learn again as this many rows
+_STEP_COST, _SLATE_COST = 20, 2
+
+
+def _cost(step: Step) -> int:
+    """How many rows take about as long to learn again."""
+    if isinstance(step, Activity):
+        return _STEP_COST + len(step.packed) // ROW.itemsize
+    if isinstance(step, list):
+        return _STEP_COST + _SLATE_COST * len(step)
+    return 0 if isinstance(step, Mark) else _STEP_COST
 
 
 class Engine:
@@ -56,12 +65,11 @@ class Engine:
     def learn(self, record: Record) -> IngestResult:
         result = IngestResult()
         with self._changing():
-            for part in record.parts:
-                accepted, duplicates = self._learner.learn(part)
+            for step in steps(record.parts):
+                accepted, duplicates = self._learner.learn(step)
                 result.accepted += accepted
                 result.duplicates += duplicates
-                rows = len(part.packed) // ROW.itemsize if isinstance(part, Activity) else 0
-                self.unsaved_rows += 0 if isinstance(part, Mark) else rows + _PART_COST
+                self.unsaved_rows += _cost(step)
             self.position += 1
         return result
 

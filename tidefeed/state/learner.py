@@ -1,6 +1,8 @@
 """Applying the log to the state, one part after another."""
 
-from typing import assert_never
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Any, assert_never
 
 import numpy as np
 from msgspec import UNSET
@@ -23,6 +25,7 @@ from tidefeed.streams.records import (
     Part,
     Served,
     Settings,
+    showings,
 )
 
 MOST_EVENT_TYPES = 256  # with a count of their own in the stats
@@ -30,18 +33,28 @@ OTHER_EVENT_TYPES = "(other)"
 KEPT_VERSIONS = 5
 MOST_ALIASES = 256
 
+Step = Activity | list[Served] | Item | User | Merge | Forget | Settings | Activation | Mark
+
+
+def steps(parts: Iterable[Part]) -> Iterator[Step]:
+    """The parts, with each run of slates from one placement joined, to share a kernel call."""
+    runs = groupby(parts, lambda part: part.placement if isinstance(part, Served) else None)
+    for placement, run in runs:
+        same: list[Any] = list(run)
+        yield from same if placement is None else [same]
+
 
 class Learner:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         self._adopt(memory.notes.settings)
 
-    def learn(self, part: Part) -> tuple[int, int]:
+    def learn(self, part: Step) -> tuple[int, int]:
         """Returns how many of users' events the part added, and how many it repeated."""
         match part:
             case Activity():
                 return self._activity(part)
-            case Served():
+            case list():
                 self._served(part)
             case Item():
                 self._item(part)
@@ -74,7 +87,8 @@ class Learner:
         self._learn_rows(activity, 0)
         return int(memory.totals["interactions"] + memory.totals["impressions"] - events), repeats
 
-    def _learn_rows(self, activity: Activity, served_at: int) -> None:
+    def _learn_rows(self, activity: Activity, served_at: int) -> Array:
+        """Returns the numbers of the activity's items."""
         memory, rows = self._memory, activity.rows
         mapped = memory.notes.settings.learning.event_types
         slots = memory.users.admit(activity.users)
@@ -95,6 +109,7 @@ class Learner:
             memory.users.crowd,
             batch,
         )
+        return batch.items
 
     def _count_event_types(self, activity: Activity) -> None:
         counted, rows = self._memory.notes.event_types, activity.rows
@@ -107,15 +122,16 @@ class Learner:
                 name = OTHER_EVENT_TYPES
             counted[name] = counted.get(name, 0) + counts[code]
 
-    def _served(self, served: Served) -> None:
-        memory = self._memory
-        memory.totals["slates"] += 1
-        memory.totals["fallback_slates"] += served.fallback
-        if served.items:
-            self._learn_rows(served.as_activity(), cohorts.audience("placement", served.placement))
-        user_id = memory.users.id_of(memory.users.find(served.user_id)) or served.user_id
-        items = memory.catalogue.known(served.items)
-        memory.slates.record(user_id, served.slate_id, served.after, items)
+    def _served(self, slates: Sequence[Served]) -> None:
+        memory, people = self._memory, self._memory.users
+        memory.totals["slates"] += len(slates)
+        memory.totals["fallback_slates"] += sum(slate.fallback for slate in slates)
+        numbers: list[int] = []
+        if shown := [slate for slate in slates if slate.items]:
+            placement = cohorts.audience("placement", shown[0].placement)
+            numbers = self._learn_rows(showings(shown), placement).tolist()
+        owners = [people.id_of(people.find(slate.user_id)) or slate.user_id for slate in slates]
+        memory.slates.record(owners, slates, numbers)
 
     def _item(self, change: Item) -> None:
         memory = self._memory

@@ -1,11 +1,15 @@
 """Each user's latest recorded slates, so that a request can ask for the page after one."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from tidefeed.state.store import Store
+from tidefeed.streams.records import Served
 
 KEPT_PER_USER = 16
 _decode = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
+_encode = msgspec.msgpack.Encoder().encode
 
 
 class Slates:
@@ -17,11 +21,14 @@ class Slates:
         stored = self._of(user_id).get(slate_id)
         return None if stored is None else msgspec.msgpack.decode(stored, type=list[int])
 
-    def record(self, user_id: str, slate_id: str, after: str | None, items: list[int]) -> None:
-        slates = self._of(user_id)
-        earlier = msgspec.msgpack.decode(slates[after]) if after in slates else []
-        slates[slate_id] = msgspec.Raw(msgspec.msgpack.encode(earlier + items))
-        self._save(user_id, slates)
+    def record(self, owners: Sequence[str], served: Sequence[Served], items: list[int]) -> None:
+        """`items` holds the item numbers of one slate after another."""
+        held, end = self._of_each(owners), 0
+        for owner, slate in zip(owners, served, strict=True):
+            slates, start, end = held[owner], end, end + len(slate.items)
+            earlier = msgspec.msgpack.decode(slates[slate.after]) if slate.after in slates else []
+            slates[slate.slate_id] = msgspec.Raw(_encode(earlier + items[start:end]))
+            self._save(owner, slates)
 
     def move(self, user_id: str, to: str | None) -> None:
         """Hand a user's slates to another, or with None, erase them."""
@@ -30,12 +37,16 @@ class Slates:
         self._store.put(_key(user_id), None)
 
     def _of(self, user_id: str) -> dict[str, msgspec.Raw]:
-        stored = self._store.get(_key(user_id))
-        return _decode(stored) if stored else {}
+        return self._of_each([user_id])[user_id]
+
+    def _of_each(self, user_ids: Sequence[str]) -> dict[str, dict[str, msgspec.Raw]]:
+        stored = zip(user_ids, self._store.get_many(list(map(_key, user_ids))), strict=True)
+        return {user_id: _decode(value) if value else {} for user_id, value in stored}
 
     def _save(self, user_id: str, slates: dict[str, msgspec.Raw]) -> None:
-        latest = dict(list(slates.items())[-KEPT_PER_USER:])
-        self._store.put(_key(user_id), msgspec.msgpack.encode(latest))
+        while len(slates) > KEPT_PER_USER:
+            del slates[next(iter(slates))]
+        self._store.put(_key(user_id), _encode(slates))
 
 
 def _key(user_id: str) -> bytes:

@@ -1,5 +1,6 @@
 """Log records: events packed into columns, and the other rows that shape the state."""
 
+import struct
 import time
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import groupby
@@ -39,6 +40,7 @@ ROW = np.dtype(
         ("position", "<i8"),  # 0 for an interaction; from 1 for the items of an impression
     ]
 )
+_ROW = struct.Struct("<2d3Q4iq")  # the same, for packing one row
 Key = TypeVar("Key", bound=Hashable)
 ContextPairs = tuple[tuple[str, str], ...]
 
@@ -132,12 +134,20 @@ class Served(Tagged):
     after: str | None = None
     fallback: bool = False  # nothing in it came from the user's own activity
 
-    def as_activity(self) -> Activity:
-        rows = np.zeros(len(self.items), ROW)
-        rows["time"], rows["slate"] = self.time, hash_id(self.slate_id)
-        rows["item"] = np.arange(len(rows))
-        rows["position"] = rows["item"] + 1
-        return Activity([self.user_id], self.items, [], [], rows.tobytes())
+
+def showings(slates: Sequence[Served]) -> Activity:
+    """The slates as impressions. Names repeat in its lists, which is cheaper than coding them."""
+    items: list[str] = []
+    packed = bytearray()
+    for user, slate in enumerate(slates):
+        # The position starts from 1 once each row's number is added to it.
+        row = _ROW.pack(slate.time, 0, 0, 0, hash_id(slate.slate_id), user, 0, 0, 0, 1 - len(items))
+        packed += row * len(slate.items)
+        items += slate.items
+    rows = np.frombuffer(packed, ROW)
+    rows["item"] = numbers = np.arange(len(rows))
+    rows["position"] += numbers
+    return Activity([slate.user_id for slate in slates], items, [], [], rows.tobytes())
 
 
 class Settings(Tagged):
