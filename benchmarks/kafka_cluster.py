@@ -10,6 +10,7 @@ import signal
 import sys
 import time
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
@@ -44,15 +45,15 @@ class Benchmark:
         self._warm_up, self._backlog = self._events[:WARM_UP], self._events[WARM_UP:]
 
     def throughput(self):
-        ours = self._ingest()[0]
-        quix, table = self._peer("quix", 1), self._peer("faust", 10)
+        ours = self._ingest_rates[0]
+        quix, table = self._peer("quix", 1), self._peer("faust", 20)
         show("events per CPU-second: Tidefeed, every model learning", f"{ours:,.0f}")
         show("  Quix Streams, one counter", f"{quix:,.0f}")
         show("  a stock Faust Table, one counter", f"{table:,.0f}")
         show("  Tidefeed / Quix Streams (bar: 0.5 or more)", f"{ours / quix:.2f}")
 
     def latency(self):
-        self._latency("asked for over HTTP", self._ingest()[1] / 2, HttpProbe)
+        self._latency("asked for over HTTP", self._ingest_rates[1] / 2, HttpProbe)
         self._latency("pushed", self._push_peak() / 2, PushProbe, kafka_push=True)
 
     def failures(self):
@@ -121,7 +122,8 @@ class Benchmark:
             pass
         return rates[0]
 
-    def _ingest(self):
+    @cached_property
+    def _ingest_rates(self):
         with self._cluster() as cluster:
             workers = cluster.start("a")
             self._drain(cluster, workers, "events", self._warm_up)
@@ -149,7 +151,7 @@ class Benchmark:
         return rates[1]
 
     def _latency(self, how, rate, kind, **settings):
-        events = self._workload.events(int(rate * (3 + 60 * self._size)))
+        events = self._workload.events(int(rate * (3 + max(25 * self._size, 5))))
         with self._cluster(**settings) as cluster:
             (worker,) = cluster.start("a")
             probes = [Hop(cluster), kind(cluster, worker)]
@@ -173,7 +175,9 @@ def main():
     with TemporaryDirectory() as folder, closing(Broker(Path(folder))) as broker:
         benchmark = Benchmark(broker.start(), Path(folder), workload, size)
         for part in arguments.only:
+            started = time.perf_counter()
             getattr(benchmark, part)()
+            show(f"  ({part} took)", f"{time.perf_counter() - started:.0f} s")
 
 
 if __name__ == "__main__":

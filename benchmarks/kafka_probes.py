@@ -11,7 +11,7 @@ from cluster import as_bytes
 from confluent_kafka import Consumer, TopicPartition
 from processes import PATIENCE, click
 
-SPACING_SECONDS = 0.02
+SPACING_SECONDS = 0.01
 POLL_SECONDS = 0.001
 UNCOUNTED = 25  # the first ones wait while the prober reads what came before them
 
