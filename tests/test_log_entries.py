@@ -59,6 +59,27 @@ def item_names(record):
             yield part.item_id
 
 
+def test_events_produced_before_a_forget_are_dropped_when_they_arrive_after_it():
+    marks = {}
+
+    def arrive(partition, *timed):
+        fetch = [Message(json.dumps(e).encode(), n, at) for n, (at, e) in enumerate(timed)]
+        events, origins, _ = decode_fetch({Partition("events", partition): fetch}, {}, NOW)
+        (value,) = entries.packed_entries(events, origins, [Mark(f"{partition}", [9])], NOW)
+        record = entries.fresh_record(entries.decode_entry(value), marks)
+        marks.update({one.source: one.progress for one in record.parts if isinstance(one, Mark)})
+        return record
+
+    def click(user, name):
+        return {"user_id": user, "item_id": name}
+
+    arrive(0, (10, click("bob", "x")), (50, {"kind": "forget", "user_id": "ann"}))
+    late = [(20, click("ann", "secret")), (30, {"kind": "user", "user_id": "ann", "group": "g"})]
+    record = arrive(1, *late, (40, click("bob", "kept")), (60, click("ann", "anew")))
+    assert list(item_names(record)) == ["kept", "anew"]
+    assert {type(part) for part in record.parts} == {Activity, Mark}
+
+
 def learn(marks, stretches):
     fetch = {Partition("events", p): [message(p, n) for n in span] for p, span in stretches.items()}
     events, origins, _ = decode_fetch(fetch, {}, NOW)

@@ -82,6 +82,7 @@ def decode_fetch(fetch: Fetch, decoders: Mapping[str, Decoder], now: float) -> D
     origins["offset"] = [message.offset for message in messages]
     times = np.array([message.timestamp for message in messages], np.int64)
     times[(times <= 0) | (times > now * 1000)] = now * 1000
+    origins["sent"] = times
     _stamp(events, times)
     if len(sizes) == 1:
         return Decoded(events, origins, dead_letters)

@@ -1,19 +1,21 @@
 """Entries of the shared log, and the watermarks by which a batch sent twice counts once."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from tidefeed.errors import StorageError
-from tidefeed.streams.events import Event, Impression
+from tidefeed.streams.events import Event, Forget, Impression
+from tidefeed.streams.kafka import erasures
 from tidefeed.streams.kafka.topics import MAX_VALUE_BYTES
 from tidefeed.streams.records import Activity, Mark, Part, Record, pack
 
 FORMAT_VERSION = 1
-# Where a row came from. `source` indexes the marks of its entry.
-ORIGIN = np.dtype([("source", "<i4"), ("offset", "<i8")])
+# Where a row came from. `source` indexes the marks of its entry, and `sent` is in ms.
+ORIGIN = np.dtype([("source", "<i4"), ("offset", "<i8"), ("sent", "<i8")])
 Marks = Mapping[str, Sequence[int]]
 
 
@@ -100,9 +102,16 @@ def fresh_record(entry: Entry, marks: Marks) -> Record:
     floors = [watermark(marks, mark.source) for mark in entry.marks]
     origins = np.frombuffer(entry.origins, ORIGIN)
     is_fresh = origins["offset"] >= np.array(floors)[origins["source"]]
+    is_fresh &= ~erasures.overtaken(entry.record.parts, origins["sent"], marks)
     parts = entry.record.parts if is_fresh.all() else _select(entry.record.parts, is_fresh)
     risen = (mark for mark, low in zip(entry.marks, floors, strict=True) if mark.progress[0] > low)
-    return Record(entry.record.arrived, [*parts, *risen])
+    record = Record(entry.record.arrived, [*parts, *risen])
+    if Forget in map(type, record.parts):
+        starts = accumulate(map(_size, record.parts), initial=0)
+        placed, sent = zip(record.parts, starts, strict=False), origins["sent"][is_fresh].tolist()
+        forgets = [(part, sent[start]) for part, start in placed if isinstance(part, Forget)]
+        record.parts.append(erasures.remembering(forgets, marks))
+    return record
 
 
 def _size(part: Part) -> int:
