@@ -115,6 +115,8 @@ def test_an_item_newer_than_the_model_can_be_read_and_recommended(trained):
     memory = trained.engine.memory
     new, twin, other = memory.model.transformer.vectors[memory.catalogue.known(["new", "b3", "c3"])]
     assert new @ twin > new @ other + 0.2
+    trained.ingest([item("bare", attributes={"brand": "b"})])
+    assert memory.tables.content["tokens"][memory.catalogue.numbers["bare"]].any()
     trained.recommend("me")
     assert memory.work[0]["mixing"]["activations"]["knows_last"]
     assert "new" in ids(trained.recommend("x", 25, context_items=["a1"]))
@@ -138,6 +140,20 @@ def test_a_worse_candidate_is_refused(trained, in_process):
     assert (result.activated, trained.stats()["model"]) == (False, version)
     assert "worse" in result.refusal
     assert result.ndcg < result.live_ndcg
+
+
+def test_a_candidate_is_refused_without_the_events_to_compare_it_on(trained, in_process):
+    trained.ingest(act(f"once{user}", "a1") for user in range(1000))
+    weights = trained.engine.memory.tables.blend["weights"].copy()
+    assert "too few" in trained.train().refusal
+    assert (trained.engine.memory.tables.blend["weights"] == weights).all()
+
+
+def test_a_model_gets_no_say_on_the_word_of_a_few_users(rec, in_process):
+    rng = np.random.default_rng(0)
+    rec.ingest(act(user, int(name)) for user in range(20) for name in rng.permutation(90)[:50])
+    assert rec.train().activated
+    assert not rec.engine.memory.tables.blend["weights"].any()
 
 
 def test_a_candidate_that_is_not_finite_is_refused(trained, in_process, monkeypatch):

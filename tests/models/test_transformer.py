@@ -53,3 +53,5 @@ def test_the_index_reaches_its_recall_on_other_queries_and_takes_new_items():
     new = draw(1)
     index.add(new, np.array([30_000]))
     assert index.search(new[0])[0] == 30_000
+    index.remove(np.array([30_000]))
+    assert 30_000 not in index.search(new[0])

@@ -62,8 +62,8 @@ async def adopt_proposals(engine: Engine, activate: Activate) -> None:
                 await asyncio.to_thread(versions.preload, version.checksum)
                 await activate(version)
                 logger.info("serving with %s %s", version.model, version.name)
-                versions.proposal.unlink()
+                versions.proposal.unlink(missing_ok=True)
         except (TidefeedError, msgspec.DecodeError) as error:
             logger.error("the proposed version was not put to use: %s", error)
-            versions.proposal.unlink()
+            versions.proposal.unlink(missing_ok=True)
         await asyncio.sleep(POLL_SECONDS)

@@ -145,4 +145,8 @@ def _opened(data: Path, config: Config) -> Iterator["Recommender"]:
     while proposal.exists() and time.time() < deadline:
         time.sleep(0.1)
     if proposal.exists():
-        notices.print("No server has taken the version up. The next `tidefeed serve` will.")
+        proposal.unlink(missing_ok=True)  # taken up much later, it could undo a newer version
+        raise FolderInUse(
+            f"nothing was changed: {data} is open in a process that is not serving it. "
+            "Close that one, or call `train()` or `roll_back()` in it"
+        )

@@ -26,6 +26,10 @@ class Index:
         found: Array = self._index.search(query[None], FOUND)[1][0]
         return found[found > 0]
 
+    def remove(self, numbers: Array) -> None:
+        """This reads the whole index."""
+        self._index.remove_ids(numbers)
+
     def add(self, vectors: Array, numbers: Array) -> None:
         self._index.add_with_ids(vectors, numbers)
 

@@ -143,7 +143,7 @@ class Learner:
         row["expires"] = 0 if entry.expires_at is UNSET else max(entry.expires_at, 1e-3)
         row["listed"], row["dirty"] = True, 1
         memory.totals["restricted"] |= bool(row["withdrawn"] or row["published"] or row["expires"])
-        if (change.title, change.categories, change.embedding) != (UNSET, UNSET, UNSET):
+        if (change.title, change.categories, change.embedding, change.attributes) != (UNSET,) * 4:
             self._describe(number, entry)
 
     def _describe(self, number: int, entry: Item) -> None:

@@ -13,6 +13,7 @@ from tidefeed.models.trained import Weights, item_vectors
 # What a version's file holds besides the trainer's own arrays.
 VECTORS, FAMILIARITY, USUAL_QUERY = "live.vectors", "live.familiarity", "live.usual_query"
 INDEX = "live.index"
+SAME_PLACE = 0.9  # a cosine
 
 
 def add_vectors(weights: Weights, vectors: Array, visits: Array) -> None:
@@ -79,11 +80,14 @@ class LiveModel:
         vectors = item_vectors(self.weights, newcomers, content["tokens"][newcomers], embeddings)
         # Rounded, so that a vector hardly ever depends on which others were computed with it.
         vectors = vectors.round(3)
-        moved = (vectors != model.vectors[newcomers].round(3)).any(axis=1)
+        if self._index is not None:
+            # The index only has to find an item, so a small change, as of a price, leaves it alone.
+            moved = (vectors * model.vectors[newcomers]).sum(axis=1) < SAME_PLACE
+            if (stale := moved & (model.familiarity[newcomers] == 0)).any():
+                self._index.remove(newcomers[stale])
+            self._index.add(vectors[moved], newcomers[moved])
         model.vectors[newcomers] = vectors
         model.familiarity[newcomers] = np.where(vectors.any(axis=1), 0, -1)
-        if self._index is not None and moved.any():
-            self._index.add(vectors[moved], newcomers[moved])
 
     def _make_room(self, size: int) -> None:
         model = self.transformer

@@ -1,6 +1,6 @@
 """The trainer's process: fit a candidate, gate it, and make it ready to serve.
 
-It reports on standard output, one JSON line at a time, and so ends soon after its parent does.
+It reports through a pipe, one JSON line at a time, and so ends soon after its parent does.
 """
 
 import os
@@ -25,6 +25,8 @@ from tidefeed.training.material import (
     Orders,
     Verdict,
 )
+
+LEAST_PROBES = 20
 
 
 def refresh(folder: Path) -> Verdict:
@@ -52,16 +54,22 @@ def _fit_and_gate(folder: Path) -> Verdict:
     if live is not None:
         own, theirs = (trainer.score(one, corpus, held_out) for one in (fitted.weights, live))
         verdict.ndcg, verdict.live_ndcg = own.ndcg, theirs.ndcg
-        if own.gain < theirs.gain:
+        if len(own.ranks) < LEAST_PROBES:
+            verdict.refusal = "too few events can be held out to compare it with the version in use"
+        elif own.gain < theirs.gain:
             verdict.refusal = "it ranks the held-out events worse than the version in use"
+        if verdict.refusal:
             return verdict
-    verdict.blend = _equip(fitted.weights, corpus, held_out, material.lessons).tolist()
+    proven = _equip(fitted.weights, corpus, held_out, material.lessons)
+    # Without proof, a warm start keeps the trust that its predecessor earned in the stream.
+    inherited = orders.live_blend if fitted.warm else [0.0] * blend.TERMS
+    verdict.blend = inherited if proven is None else proven.tolist()
     fitted.weights.save(folder / CANDIDATE)
     return verdict
 
 
-def _equip(weights: Weights, corpus: Corpus, held_out: int, lessons: Array) -> Array:
-    """Add what serving needs to `weights`, and return the ranker's first weights for them."""
+def _equip(weights: Weights, corpus: Corpus, held_out: int, lessons: Array) -> Array | None:
+    """Add what serving needs to `weights`, and return the ranker's first weights, if proven."""
     numbers = np.arange(corpus.item_count + 1)
     vectors = item_vectors(weights, numbers, corpus.item_tokens, corpus.item_embeddings)
     live_model.add_vectors(
@@ -73,7 +81,7 @@ def _equip(weights: Weights, corpus: Corpus, held_out: int, lessons: Array) -> A
 
 
 def _report(message: Advance | Verdict) -> None:
-    os.write(sys.stdout.fileno(), msgspec.json.encode(message) + b"\n")
+    os.write(int(sys.argv[2]), msgspec.json.encode(message) + b"\n")
 
 
 if __name__ == "__main__":

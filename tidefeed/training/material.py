@@ -18,6 +18,7 @@ HELD_OUT_SHARE, MOST_HELD_OUT = 0.08, 30_000
 class Orders(msgspec.Struct):
     settings: Training
     live: str | None  # the path of the version that is serving
+    live_blend: list[float]
 
 
 class Advance(msgspec.Struct, tag=True):

@@ -29,7 +29,8 @@ class Refresh:
         self._footsteps = int(memory.totals["footsteps"])
         self._kept = {version.checksum for version in memory.notes.versions}
         live = memory.model.is_active and self._versions.path(memory.notes.versions[-1].checksum)
-        self._orders = Orders(settings, str(live) if live and live.exists() else None)
+        blend = memory.tables.blend["weights"][0].tolist()
+        self._orders = Orders(settings, str(live) if live and live.exists() else None, blend)
         self._child: subprocess.Popen[bytes] | None = None
         self._is_cancelled = False
 
@@ -63,21 +64,25 @@ class Refresh:
         # The child imports this very copy of Tidefeed, and nothing from the working directory.
         paths = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")]
         variables = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
-        command = [sys.executable, "-P", "-m", "tidefeed.training.job", str(folder)]
-        with (
-            (folder / "errors").open("wb") as errors,
-            subprocess.Popen(
-                command, stdout=subprocess.PIPE, stderr=errors, env=variables
-            ) as child,
-        ):
-            self._child = child
+        reading, writing = os.pipe()  # not standard output, where any library may print
+        command = [sys.executable, "-P", "-m", "tidefeed.training.job", str(folder), str(writing)]
+        with open(reading, "rb") as reports:
+            with open(writing, "wb"), (folder / "errors").open("wb") as errors:
+                self._child = subprocess.Popen(
+                    command,
+                    stdout=subprocess.DEVNULL,
+                    stderr=errors,
+                    env=variables,
+                    pass_fds=[writing],
+                )
             try:
-                for line in () if self._is_cancelled else child.stdout or ():
+                for line in () if self._is_cancelled else reports:
                     if isinstance(message := _decode(line), Verdict):
                         return message
                     progress(min(message.spent, 1.0))
             finally:
-                child.kill()
+                self._child.kill()
+                self._child.wait()
         said = (folder / "errors").read_text(errors="replace").strip().rpartition("\n")[2]
         cause = said or "it was killed, perhaps for lack of memory"
         raise TrainingError(f"the trainer ended with no model, and serving is unchanged: {cause}")

@@ -20,7 +20,7 @@ TERMS = 5
 # stale while the counters' does not. SCORE lets the rest of the ranker give way.
 LIFT, BY_DEPTH, BY_FAMILIARITY, IF_LAST_UNKNOWN, SCORE = range(TERMS)
 RATE = 0.001
-RIDGE = 5.0  # holds the weights near zero when there are few lessons
+RIDGE, LEAST_USERS, FOLDS = 5.0, 15, 3
 LESSONS, LESSON_SIZE = 2048, 200
 
 BLEND = row_type(("weights", "f4", TERMS))
@@ -140,11 +140,35 @@ def queries_of(model: Transformer, lessons: Array) -> Array:
     return _recalled(model, lessons)[2]
 
 
-def calibrate(model: Transformer, lessons: Array) -> Array:
-    """The weights that best explain `lessons`, and zeros without any."""
+def calibrate(model: Transformer, lessons: Array) -> Array | None:
+    """The weights that best explain `lessons`, or None unless they carry over to other users.
+
+    One user's lessons are much alike, so it is users that count as evidence.
+    """
     lessons, terms, _ = _recalled(model, lessons)
     scores = np.where(lessons["items"] > 0, lessons["scores"], -np.inf)
-    return fit(terms.astype(float), scores, lessons["target"])
+    given = terms.astype(float), scores, lessons["target"]
+    owners, owner_of = np.unique(lessons["owner"], return_inverse=True)
+    if len(owners) < LEAST_USERS:
+        return None
+    gains, trust = np.zeros(len(lessons)), len(owners) / (len(owners) + LEAST_USERS)
+    for fold in range(FOLDS):
+        left_out = owner_of % FOLDS == fold
+        weights, rest = (
+            trust * fit(*(one[~left_out] for one in given)),
+            [one[left_out] for one in given],
+        )
+        gains[left_out] = _log_chances(weights, *rest) - _log_chances(0 * weights, *rest)
+    by_user = np.bincount(owner_of, gains)
+    is_proven = by_user.mean() > by_user.std() / math.sqrt(len(by_user))
+    return trust * fit(*given) if is_proven else None
+
+
+def _log_chances(weights: Array, terms: Array, scores: Array, targets: Array) -> Array:
+    blended = scores + terms @ weights
+    chosen: Array = blended[np.arange(len(targets)), targets]
+    chosen -= np.logaddexp.reduce(blended, axis=1)
+    return chosen
 
 
 def fit(terms: Array, scores: Array, targets: Array) -> Array:
