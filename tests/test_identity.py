@@ -45,6 +45,12 @@ def test_merged_ids_are_bounded_and_their_items_stay(rec):
     assert not rec.engine.memory.tables.baskets["owner"].any()
 
 
+def test_being_forgotten_again_and_again_does_not_renew_the_caps(rec):
+    rec.ingest([act("bot", "spam", "buy"), forget("bot")] * 50 + [act("bot", "spam")])
+    assert rec.stats()["capped_events"] == 48
+    assert rec.engine.seen("bot") == ["spam"]
+
+
 def test_forget_erases_the_user_their_aliases_baskets_and_slates(tmp_path):
     with tidefeed.Recommender(tmp_path) as rec:
         rec.ingest([act("secret-anon", "a"), act("secret-anon", "b"), act("other", "a")])

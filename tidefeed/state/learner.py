@@ -25,6 +25,7 @@ from tidefeed.streams.records import (
     Part,
     Served,
     Settings,
+    hash_id,
     showings,
 )
 
@@ -32,6 +33,7 @@ MOST_EVENT_TYPES = 256  # with a count of their own in the stats
 OTHER_EVENT_TYPES = "(other)"
 KEPT_VERSIONS = 5
 MOST_ALIASES = 256
+FREE_ERASURES, MOST_ERASED = 3, 1000
 
 Step = Activity | list[Served] | Item | User | Merge | Forget | Settings | Activation | Mark
 
@@ -91,7 +93,7 @@ class Learner:
         """Returns the numbers of the activity's items."""
         memory, rows = self._memory, activity.rows
         mapped = memory.notes.settings.learning.event_types
-        slots = memory.users.admit(activity.users)
+        slots = self._admit(activity.users)
         memory.users.make_room(slots[rows["user"]])
         batch = learning.Batch(
             rows,
@@ -110,6 +112,16 @@ class Learner:
             batch,
         )
         return batch.items
+
+    def _admit(self, user_ids: list[str]) -> Array:
+        """An id that keeps having itself forgotten, which would renew its caps, gets none."""
+        people, erased = self._memory.users, self._memory.notes.erased
+        slots = people.admit(user_ids)
+        if erased:
+            for index in np.flatnonzero(people.crowd.users["serial"][slots] == 0).tolist():
+                if erased.get(_erasure_key(user_ids[index]), 0) >= FREE_ERASURES:
+                    people.row(slots[index])["day_events"] = np.iinfo(np.int32).max
+        return slots
 
     def _count_event_types(self, activity: Activity) -> None:
         counted, rows = self._memory.notes.event_types, activity.rows
@@ -163,7 +175,7 @@ class Learner:
         memory.model.welcome(memory.tables.content, range(number, number + 1))
 
     def _enrolled(self, user_id: str) -> int:
-        slot = int(self._memory.users.admit([user_id])[0])
+        slot = int(self._admit([user_id])[0])
         learning.enrol(self._memory.tables.totals, self._memory.users.crowd.users, slot)
         return slot
 
@@ -233,6 +245,10 @@ class Learner:
                 people.redirect(name, None)
             people.save_profile(user_id, None)
             memory.totals["users"] -= 1
+            erased, key = memory.notes.erased, _erasure_key(user_id)
+            erased[key] = erased.get(key, 0) + 1
+            if len(erased) > MOST_ERASED:
+                erased.clear()
         memory.slates.move(user_id, None)
 
     def _activate(self, version: Activation) -> None:
@@ -253,6 +269,11 @@ class Learner:
         rules["daily_events"] = learning.daily_events_per_user
         rules["rating_action"] = ACTIONS.index("rating")
         rules["bandit_per_group"] = learning.bandit_per_group
+
+
+def _erasure_key(user_id: str) -> str:
+    """Short enough to be shared by many possible ids."""
+    return f"{hash_id(user_id) % 2**24:x}"
 
 
 def context_cohorts(contexts: list[ContextPairs]) -> Array:
