@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from scenes import START, medley
 
 from tidefeed import ConfigError, StorageError
+from tidefeed.agents import app
 from tidefeed.agents.push import Pusher
 from tidefeed.config import Config, Kafka, Source, load_config
 from tidefeed.engine import Engine
@@ -229,3 +230,17 @@ def test_slates_leave_one_state_however_they_are_batched(tmp_path):
             return engine.digest()
 
     assert digest_in_runs_of(1) == digest_in_runs_of(7) == digest_in_runs_of(2000)
+
+
+def test_an_app_that_hangs_in_stopping_is_cancelled(monkeypatch, caplog):
+    class Stuck(app.App):
+        async def on_stop(self):
+            await asyncio.Event().wait()
+
+    async def start_and_stop():
+        async with app.running(Stuck("stuck")):
+            pass
+
+    monkeypatch.setattr(app, "STOP_SECONDS", 0.1)
+    asyncio.run(start_and_stop())
+    assert "the agents did not stop" in caplog.text

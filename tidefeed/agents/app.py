@@ -15,6 +15,9 @@ import uvloop
 from faust.app import base
 from mode.utils.queues import FlowControlEvent, ThrowableQueue
 
+logger = logging.getLogger(__name__)
+
+STOP_SECONDS = 15.0
 Result = TypeVar("Result")
 
 
@@ -53,7 +56,11 @@ async def running(app: App) -> AsyncIterator[None]:
         await app.start()
         yield
     finally:
-        await app.stop()
+        # Stopping has hung soon after a broker restart, and the state is saved only afterwards.
+        try:
+            await asyncio.wait_for(app.stop(), STOP_SECONDS)
+        except TimeoutError:
+            logger.warning("the agents did not stop within %g s, and were cancelled", STOP_SECONDS)
 
 
 async def until_crash(app: App) -> None:
