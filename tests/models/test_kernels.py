@@ -67,3 +67,11 @@ def test_the_id_window_equals_a_queue(seed):
 
 def test_the_id_window_holds_a_million():
     assert dedupe.PAGE * dedupe.PAGES >= 1_000_000
+
+
+@given(st.integers(0, 70), st.integers(0, 3))
+def test_dot_at_any_length_and_alignment(length, skipped):
+    left, right = np.random.default_rng(length).normal(size=(2, 80)).astype(np.float32)[:, skipped:]
+    assert kernels.dot(left[:length], right) == pytest.approx(
+        left[:length] @ right[:length], abs=1e-5
+    )

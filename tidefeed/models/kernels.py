@@ -13,12 +13,11 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
-from llvmlite import ir  # type: ignore[import-untyped]
-from numba.core import cgutils
 from numba.core.types import unliteral
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
+
+from tidefeed.models.intrinsics import LANES, dot_blocks, prefetch_byte
 
 Array: TypeAlias = NDArray[Any]
 Row: TypeAlias = Any  # one record of a structured array, passed by reference
@@ -29,11 +28,12 @@ u64: Any = np.uint64
 _FILES = sorted(Path(__file__).parent.rglob("*.py"))
 _SOURCES = b"".join(path.read_bytes() for path in _FILES if path.parent.name != "trained")
 _VERSION = xxh3_64_hexdigest(_SOURCES + os.environ.get("NUMBA_BOUNDSCHECK", "").encode())[:8]
+# No fastmath: rounding would then depend on what was inlined where, which differs between a process
+# that compiles and one that loads the cache, and their states would drift apart.
 _compile = cast(Any, numba.njit)(
     cache=True,
     nogil=True,
     error_model="numpy",
-    fastmath={"reassoc", "contract", "arcp", "nsz"},  # NaN and infinity keep their meaning
     no_cfunc_wrapper=True,
     _nrt=False,  # with no allocation there is nothing to reference-count
 )
@@ -61,27 +61,11 @@ def row_type(*fields: tuple[Any, ...]) -> np.dtype[np.void]:
     return np.dtype([("dirty", "u1"), *fields], align=True)
 
 
-def _emit_prefetch(_: Any, array: Any, offset: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.gep(builder.bitcast(data, cgutils.voidptr_t), [arguments[1]])
-        hints = [cgutils.int32_t(hint) for hint in (1, 3, 1)]  # to write, keep close, data
-        shape = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
-        builder.call(
-            builder.module.declare_intrinsic("llvm.prefetch.p0", (), shape), [address, *hints]
-        )
-
-    return numba.void(array, numba.intp), emit
-
-
-_prefetch: Any = intrinsic(_emit_prefetch)
-
-
 @kernel
 def prefetch(table: Array, row: int, size: int) -> None:
     """Start loading the first `size` bytes of a row that will soon be needed."""
     for offset in range(0, size + 63, 64):
-        _prefetch(table, row * table.itemsize + offset)
+        prefetch_byte(table, row * table.itemsize + offset)
 
 
 @kernel
@@ -131,8 +115,9 @@ def find(ids: Array, wanted: int) -> int:
 
 @kernel
 def dot(left: Array, right: Array) -> Any:
-    total = f32(0)
-    for index in range(len(left)):
+    """Both are contiguous float32, and `right` may be the longer."""
+    total = dot_blocks(left, right, len(left) // LANES)
+    for index in range(len(left) // LANES * LANES, len(left)):
         total += left[index] * right[index]
     return total
 

@@ -171,7 +171,8 @@ def _add_affine(sums: Array, inputs: Array, matrix: Array) -> None:
 def _norm(state: Array, norm: Array, normed: Array) -> None:
     mean = f32(0)
     for index in range(WIDTH):
-        mean += state[index] / f32(WIDTH)
+        mean += state[index]
+    mean /= f32(WIDTH)
     for index in range(WIDTH):
         normed[index] = state[index] - mean
     inverse = f32(1) / np.sqrt(dot(normed, normed) / f32(WIDTH) + f32(1e-5))
