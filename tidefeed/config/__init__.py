@@ -1,0 +1,94 @@
+"""Settings and their defaults: one TOML file, then `TIDEFEED_*` variables, then flags."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tidefeed.config.fields import Section
+from tidefeed.config.kafka import Kafka, Source
+from tidefeed.config.learning import Action, Learning, Weights
+from tidefeed.config.placements import Diversity, Explore
+from tidefeed.config.server import Server
+from tidefeed.config.storage import Storage
+from tidefeed.config.training import Training
+from tidefeed.errors import ConfigError
+
+__all__ = [
+    "Action",
+    "Config",
+    "ConfigSource",
+    "Diversity",
+    "Explore",
+    "Kafka",
+    "Learning",
+    "Server",
+    "Source",
+    "Storage",
+    "Training",
+    "Weights",
+    "load_config",
+]
+
+ENV_PREFIX = "TIDEFEED_"
+
+
+class Config(Section, frozen=True):
+    weights: Weights = Weights()
+    learning: Learning = Learning()
+    explore: Explore = Explore()
+    diversity: Diversity = Diversity()
+    training: Training = Training()
+    storage: Storage = Storage()
+    server: Server = Server()
+    kafka: Kafka = Kafka()
+
+
+ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
+
+
+def load_config(source: ConfigSource = None, **flags: Mapping[str, Any]) -> Config:
+    """Layer `TIDEFEED_SECTION_KEY` variables and then `flags` over a TOML file or a mapping.
+
+    `flags` are by section, as in `server={"port": 9000}`; a value of None is a flag not given.
+    A `Config` is already complete, so variables do not apply to it.
+    """
+    if isinstance(source, Config):
+        layers = [msgspec.to_builtins(source)]
+    else:
+        given = _read_toml(source) if isinstance(source, str | os.PathLike) else source or {}
+        layers = [given, _from_environment()]
+    for section, values in flags.items():
+        layers.append({section: {key: value for key, value in values.items() if value is not None}})
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        for section, values in layer.items():
+            if not isinstance(values, Mapping):
+                raise ConfigError(f"bad setting: `{section}` must be inside a [section]")
+            merged[section] = {**merged.get(section, {}), **values}
+    try:
+        return msgspec.convert(merged, Config, strict=False)
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"bad setting: {error}".replace("`$.", "`")) from None
+
+
+def _read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"cannot read the settings in {path}: {error}") from None
+
+
+def _from_environment() -> dict[str, dict[str, str]]:
+    sections = {field.name: field.type for field in msgspec.structs.fields(Config)}
+    layer: dict[str, dict[str, str]] = {}
+    for name, value in os.environ.items():
+        if name.startswith(ENV_PREFIX):
+            section, _, key = name.removeprefix(ENV_PREFIX).lower().partition("_")
+            if section not in sections or key not in sections[section].__struct_fields__:
+                raise ConfigError(f"bad setting: the variable {name} names no setting")
+            layer.setdefault(section, {})[key] = value
+    return layer
