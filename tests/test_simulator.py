@@ -127,7 +127,7 @@ def test_responses_follow_the_true_probabilities():
     purchases = Counter(event["item_id"] for event in of_type(events, "purchase"))
     for counts, truth in (
         (clicks, shop.click_probabilities(camper(), slate)),
-        (purchases, shop.purchase_probabilities(camper(), slate)),
+        (purchases, shop.expected_rewards(camper(), slate).purchases),
     ):
         observed = np.array([counts[item] for item in slate])
         assert (abs(observed - shows * truth) < 4 * np.sqrt(shows * truth)).all()
@@ -146,6 +146,39 @@ def test_two_policies_meet_the_same_traffic():
         return pages, shop.products
 
     assert traffic(lambda shop, visit: shop.best_slate(visit, 3)) == traffic(lambda *_: [])
+
+
+def play(policy, **settings):
+    shop, pages = Shop(2, ShopSettings(items=180, visitors=600, **settings)), []
+    while (visit := shop.next_page()) and shop.now < shop.settings.start + 4 * 3600:
+        deeds = shop.view_page(visit, policy(shop, visit))
+        pages.append(((shop.now, visit.session_id, visit.intent), deeds))
+    return dict(pages)
+
+
+def test_without_slates_visitors_still_buy_but_leave_sooner_and_return_less():
+    served, unserved = play(lambda shop, visit: shop.best_slate(visit, 5)), play(lambda *_: [])
+    planned = play(lambda *_: [], bounce_rate=0, lapse_rate=0)
+    assert served.keys() | unserved.keys() < planned.keys()
+    visits = [len({session for _, session, _ in pages}) for pages in (served, unserved)]
+    assert visits[0] > 1.03 * visits[1]
+    assert len(served) / visits[0] > 1.2 * len(unserved) / visits[1]
+    deeds = [deed for page in unserved.values() for deed in page]
+    assert {deed.position for deed in deeds} == {0}
+    actions = Counter(deed.action for deed in deeds)
+    assert actions["click"] / len(unserved) == pytest.approx(0.3, abs=0.03)
+    assert actions["purchase"] > 15
+
+
+def test_the_most_clicked_items_are_not_the_most_bought_or_profitable():
+    shop = Shop()
+    slate = shop.best_slate(camper(), 30)
+    clicks, _, purchases, profit = np.array(
+        shop.expected_rewards(camper(), slate)
+    ) / shop.attention(30)
+    assert clicks.argsort()[-5:].tolist() == [4, 3, 2, 1, 0]
+    assert np.sort(purchases)[-5:].sum() > 1.1 * purchases[:5].sum()
+    assert np.sort(profit)[-5:].sum() > 1.1 * profit[:5].sum()
 
 
 def test_a_copy_carries_on_like_the_original():

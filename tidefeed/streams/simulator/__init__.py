@@ -1,14 +1,17 @@
 """A seeded shop that knows its visitors' true click probabilities."""
 
 from tidefeed.streams.simulator.catalogue import SHELVES, Product, Shelf
-from tidefeed.streams.simulator.shop import RawEvent, Shop, ShopSettings
-from tidefeed.streams.simulator.visitors import TASTES, Taste, Visit
+from tidefeed.streams.simulator.settings import ShopSettings
+from tidefeed.streams.simulator.shop import RawEvent, Rewards, Shop
+from tidefeed.streams.simulator.visitors import TASTES, Deed, Taste, Visit
 
 __all__ = [
     "SHELVES",
     "TASTES",
+    "Deed",
     "Product",
     "RawEvent",
+    "Rewards",
     "Shelf",
     "Shop",
     "ShopSettings",

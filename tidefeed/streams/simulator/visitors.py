@@ -36,6 +36,15 @@ NEARBY_SHIFT = 0.5
 PURCHASES_PER_CART = 0.5
 
 
+class Deed(NamedTuple):
+    """A click, cart, purchase or dislike, which may lie a few minutes ahead."""
+
+    action: str
+    product: Product
+    position: int  # in the slate, from 1; 0 for a product that was found unaided
+    time: float
+
+
 @dataclass(slots=True)
 class Visit:
     """One session. Its `taste` and `intent` are hidden from recommenders."""
@@ -45,6 +54,14 @@ class Visit:
     taste: Taste
     intent: Shelf
     clicked: set[int] = field(default_factory=set)  # catalogue rows
+    pages: int = 0
+    fruitless_pages: int = 0
+    has_left: bool = False
+
+    @property
+    def frustration(self) -> float:
+        """The share of its pages on which nothing was worth a click."""
+        return self.fruitless_pages / max(self.pages, 1)
 
     def shift_intent(self, random: Random) -> None:
         """Move to a shelf in the same department, or in one that suits the visitor's taste."""
