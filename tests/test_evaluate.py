@@ -142,8 +142,8 @@ def test_item_and_user_events_become_features():
 
 def test_bad_input_names_its_cause(letters, tmp_path):
     for arguments, message in [
-        ((letters, "--model", "gru"), "no model. The models: sasrec, bert4rec, popular"),
-        ((letters, "--length", 0), "length must be above 0"),
+        ((letters, "--model", "gru"), "no model. The models: sasrec, bert4rec, .*popular"),
+        ((letters, "--length", 0), "length must be a whole number from 1"),
         ((letters, "--predictions", tmp_path / "no" / "p"), "--predictions: cannot write"),
         ((letters, "--predictions", letters), "would overwrite the input"),
         ((letters, "--split", "time", "--event-type", "skip"), "nothing to test"),

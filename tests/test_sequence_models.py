@@ -70,7 +70,7 @@ def reference_query(weights, user_tokens, vectors, actions):
 @torch.no_grad()
 def random_model(kind, histories, options):
     torch.manual_seed(0)
-    model = kind(histories, options).eval()
+    model = kind(histories, 0, options).eval()
     for parameter in model.parameters():
         parameter.normal_(0, 0.3)[0] *= len(parameter) < 31
     return model

@@ -13,7 +13,7 @@ from planted import corpus_of, ring, walks
 from processes import ROOT
 
 from tidefeed import InputError, StorageError, TrainingError
-from tidefeed.models.trained import MODELS, Budget, Options, Weights, trainer
+from tidefeed.models.trained import Budget, Options, Weights, loop, plan
 from tidefeed.models.trained.corpus import ACTION_COUNT, NEGATIVE_ACTIONS
 from tidefeed.models.trained.histories import Histories
 from tidefeed.models.trained.trainer import fit, score, scoring
@@ -21,7 +21,7 @@ from tidefeed.streams.actions import ACTIONS
 
 SMALL = Options(width=32, blocks=1)
 RING, HELD = ring(), 1300
-every_model = pytest.mark.parametrize("name", MODELS)
+every_model = pytest.mark.parametrize("name", ["sasrec", "bert4rec"])
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
@@ -38,7 +38,7 @@ def same(one, other):
 
 @pytest.fixture
 def on_cpu(monkeypatch):
-    monkeypatch.setattr(trainer, "_device", lambda: "cpu")
+    monkeypatch.setattr(loop, "device", lambda: "cpu")
 
 
 @every_model
@@ -125,13 +125,13 @@ def test_weights_from_a_gpu_score_alike_on_a_cpu(name, two_tower, monkeypatch):
     fitted = train(name, corpus, steps=200, options=replace(SMALL, two_tower=two_tower))
     assert fitted.device == "cuda"
     assert fitted.score.ndcg > 0.9
-    monkeypatch.setattr(trainer, "_device", lambda: "cpu")
+    monkeypatch.setattr(loop, "device", lambda: "cpu")
     assert score(fitted.weights, corpus, HELD).ndcg == pytest.approx(fitted.score.ndcg, abs=0.01)
 
 
 @pytest.mark.parametrize("mixed", [False, True])
 def test_learns_with_or_without_bfloat16(mixed, monkeypatch):
-    monkeypatch.setattr(trainer, "_has_fast_bfloat16", lambda: mixed)
+    monkeypatch.setattr(loop, "_has_fast_bfloat16", lambda: mixed)
     assert train(steps=60).score.ndcg > 0.9
 
 
@@ -146,7 +146,7 @@ def test_stops_by_itself_and_reports_progress():
     fitted = train(steps=10_000, progress=reports.append)
     assert reports[-1].steps == fitted.steps < 600
     assert reports[-1].loss < reports[0].loss
-    assert fitted.score.gain == max(report.score.gain for report in reports)
+    assert fitted.score.gain == max(report.gain for report in reports)
 
 
 def test_follows_a_recent_change_of_taste():
@@ -158,7 +158,7 @@ def test_follows_a_recent_change_of_taste():
 
 def test_keeps_to_its_steps_and_seconds(monkeypatch):
     assert train(steps=7).steps == 7
-    monkeypatch.setattr(trainer, "monotonic", count().__next__)
+    monkeypatch.setattr(plan, "monotonic", count().__next__)
     fitted = fit("sasrec", RING, HELD, Budget(seconds=30), options=SMALL)
     assert 0 < fitted.steps < 30
     assert 30 <= fitted.seconds < 45
@@ -186,7 +186,7 @@ def test_weights_of_another_form_are_not_started_from():
 
 
 def test_a_run_that_diverges_is_refused(monkeypatch):
-    monkeypatch.setattr(trainer, "RATE", 1e30)
+    monkeypatch.setattr(loop, "RATE", 1e30)
     with pytest.raises(TrainingError, match="not finite"):
         train(steps=10)
 
@@ -228,9 +228,9 @@ def test_actions_follow_the_streams():
     assert [ACTIONS[index] for index in NEGATIVE_ACTIONS] == ["skip", "dislike"]
 
 
-def test_the_package_needs_only_torch_numpy_and_safetensors():
+def test_the_sequence_models_need_only_torch_numpy_and_safetensors():
     script = """
-import importlib, pkgutil, sys
+import importlib, sys
 
 def loaded():
     return {name.partition(".")[0] for name in sys.modules} - sys.stdlib_module_names
@@ -241,8 +241,8 @@ import tidefeed.models.trained as package
 print(*loaded() - before)
 import torch
 before = loaded()
-for module in pkgutil.iter_modules(package.__path__, package.__name__ + "."):
-    importlib.import_module(module.name)
+for module in ("trainer", "loop", "sequence"):
+    importlib.import_module(f"{package.__name__}.{module}")
 print(*loaded() - before)
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)

@@ -18,7 +18,7 @@ import tidefeed
 from tidefeed.config import Training
 from tidefeed.models import nearest
 from tidefeed.models.online import blend
-from tidefeed.models.trained import Weights, trainer
+from tidefeed.models.trained import Weights
 from tidefeed.state import live_model
 from tidefeed.training import job, refresh
 from tidefeed.training.material import Material
@@ -157,7 +157,7 @@ def test_a_model_gets_no_say_on_the_word_of_a_few_users(rec, in_process):
 
 
 def test_a_candidate_that_is_not_finite_is_refused(trained, in_process, monkeypatch):
-    monkeypatch.setattr(trainer, "RATE", 1e38)
+    monkeypatch.setattr("tidefeed.models.trained.loop.RATE", 1e38)
     version, result = trained.stats()["model"], trained.train()
     assert (result.activated, trained.stats()["model"]) == (False, version)
     assert "not finite" in result.refusal

@@ -91,9 +91,7 @@ def _write(path: Path, content: bytes) -> None:
 @contextmanager
 def _training_status(model: str) -> Iterator[Callable[["Progress"], None]]:
     with notices.status(f"Evaluating {model}") as status:
-        yield lambda now: status.update(
-            f"Training {model}: step {now.steps:,}, validation NDCG@10 {now.score.ndcg:.4f}"
-        )
+        yield lambda now: status.update(f"Training {model}: step {now.steps:,}")
 
 
 def _print_report(report: "Evaluation") -> None:

@@ -9,12 +9,12 @@ from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from tidefeed.errors import InputError
+from tidefeed.intervals import estimate
 from tidefeed.models.trained import MODELS, Budget, Corpus, Options, Progress, Score, Weights
 from tidefeed.models.trained.corpus import NEGATIVE_ACTIONS, Array
 from tidefeed.models.trained.histories import Histories
 from tidefeed.models.trained.ranking import MOST_PROBES, Scorer, top_items
 from tidefeed.replay.dataset import Dataset
-from tidefeed.replay.metrics import estimate
 
 K = 10
 BASELINE = "popular"

@@ -1,13 +1,16 @@
-"""Models that are retrained in batches. This package needs only torch, numpy and safetensors.
+"""Models that are retrained in batches.
 
-The names here need no torch, so a serving process can use them. `fit` and `score`, which do,
-are in `trainer`.
+The names here need only numpy and safetensors, so a serving process can use them. `fit` and
+`score` are in `trainer`. Training needs torch too, or the library that solves the model.
 """
 
 from tidefeed.models.trained.content import TOKENS, item_vectors, tokenise
 from tidefeed.models.trained.corpus import Corpus
-from tidefeed.models.trained.plan import MODELS, Budget, Fitted, Options, Progress
+from tidefeed.models.trained.options import ModelOptions, Options
+from tidefeed.models.trained.plan import Budget, Fitted, Progress
 from tidefeed.models.trained.ranking import Score
+from tidefeed.models.trained.reader import History, Reader, Reading
+from tidefeed.models.trained.registry import MODELS, options_for, reader_of
 from tidefeed.models.trained.weights import Weights
 
 __all__ = [
@@ -16,10 +19,16 @@ __all__ = [
     "Budget",
     "Corpus",
     "Fitted",
+    "History",
+    "ModelOptions",
     "Options",
     "Progress",
+    "Reader",
+    "Reading",
     "Score",
     "Weights",
     "item_vectors",
+    "options_for",
+    "reader_of",
     "tokenise",
 ]

@@ -28,7 +28,7 @@ from torch.nn import functional
 
 from tidefeed.models.trained.corpus import ACTION_COUNT
 from tidefeed.models.trained.layers import dropout, pad_rows
-from tidefeed.models.trained.plan import Options
+from tidefeed.models.trained.options import Options
 
 INPUT_DROPOUT = 0.4
 DROPOUT = 0.2

@@ -13,6 +13,7 @@ Array = NDArray[Any]
 # These follow `streams.actions.ACTIONS`, which a bare training machine cannot import.
 ACTION_COUNT = 8
 NEGATIVE_ACTIONS = (6, 7)  # read in a context, and never predicted
+MOST_RATING = 1e6
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,15 @@ class Corpus:
     item_tokens: Array | None = None  # [item_count + 1, TOKENS], from `tokenise`
     item_embeddings: Array | None = None  # [item_count + 1, any width]
     user_tokens: Array | None = None  # [highest user number + 1, TOKENS]
+    ratings: Array | None = None  # by row, on any one scale; NaN for an event without a value
 
     def __post_init__(self) -> None:
         if len({len(self.users), len(self.items), len(self.actions), len(self.times)}) > 1:
             raise InputError("a corpus needs as many users, items and actions as times")
+        if self.ratings is not None and (
+            len(self.ratings) != len(self.times) or (np.abs(self.ratings) > MOST_RATING).any()
+        ):
+            raise InputError(f"a corpus needs one rating a row: NaN, or within ±{MOST_RATING:,.0f}")
         last_user = np.inf if self.user_tokens is None else len(self.user_tokens) - 1
         _require_within("users", self.users, 0, last_user)
         _require_within("items", self.items, 1, self.item_count)
@@ -53,6 +59,7 @@ class Corpus:
             items=self.items[rows],
             actions=self.actions[rows],
             times=self.times[rows],
+            ratings=None if self.ratings is None else self.ratings[rows],
         )
 
 

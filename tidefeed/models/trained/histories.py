@@ -3,6 +3,7 @@
 import numpy as np
 
 from tidefeed.models.trained.corpus import NEGATIVE_ACTIONS, Array, Corpus
+from tidefeed.models.trained.reader import History
 
 NOWHERE = -1
 # How many events back to look for each item of a context. It bounds the cost of many repeats.
@@ -18,6 +19,8 @@ class Histories:
         self.users = corpus.users[self.rows].astype(np.int64)
         self.items = corpus.items[self.rows].astype(np.int64)
         self.actions = corpus.actions[self.rows]
+        unrated = np.broadcast_to(np.float32("nan"), len(corpus))
+        self.ratings = unrated if corpus.ratings is None else corpus.ratings[self.rows]
         self.places = np.arange(len(corpus))
         self.starts = latest(np.diff(self.users, prepend=-1) != 0)  # of the place's user
         earlier, later = self._repeats()
@@ -48,6 +51,15 @@ class Histories:
         contexts = np.full((len(places), length), NOWHERE)
         contexts[held.nonzero()[0], length - ages[held]] = before[held]
         return contexts
+
+    def before(self, places: Array, length: int) -> list[History]:
+        """What a reader is given at each place."""
+        tokens, lives = self.corpus.user_tokens, []
+        for user, context in zip(self.users[places], self.contexts(places, length), strict=True):
+            held = context[context != NOWHERE]
+            columns = self.items[held], self.actions[held], self.ratings[held]
+            lives.append(History(*columns, None if tokens is None else tokens[user]))
+        return lives
 
     def seen(self, places: Array, most: int) -> tuple[Array, Array]:
         """Pairs of an index into `places` and an item of that user's `most` events before it."""

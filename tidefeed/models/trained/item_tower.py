@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from tidefeed.models.trained import content
 from tidefeed.models.trained.corpus import Array, Corpus
-from tidefeed.models.trained.plan import Options
+from tidefeed.models.trained.options import Options
 from tidefeed.models.trained.tables import look_up, new_table
 
 ID_DROPOUT = 0.1

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tidefeed.models.trained.curriculum import Curriculum
+
 # A CPU compiles a bfloat16 product anew for each shape, so sizes are rounded up to few values.
 SIZE_STEP = 64
 
@@ -28,7 +30,12 @@ def dropout(values: Tensor, share: float, training: bool) -> Tensor:
 
 
 def softmax_loss(
-    queries: Tensor, rivals: Tensor, bias: Tensor, targets: Tensor, hidden: tuple[Tensor, Tensor]
+    queries: Tensor,
+    rivals: Tensor,
+    bias: Tensor,
+    targets: Tensor,
+    hidden: tuple[Tensor, Tensor],
+    curriculum: Curriculum | None = None,
 ) -> Tensor:
     """Mean cross-entropy of `queries @ rivals.T + bias`, without the (row, column)s `hidden`.
 
@@ -37,7 +44,7 @@ def softmax_loss(
     """
     rivals, bias = functional.pad(rivals, (0, 0, 0, 1)), functional.pad(bias, (0, 1))
     loss: Tensor = _SoftmaxLoss.apply(
-        pad_rows(queries), pad_rows(rivals), pad_rows(bias, -torch.inf), targets, hidden
+        pad_rows(queries), pad_rows(rivals), pad_rows(bias, -torch.inf), targets, hidden, curriculum
     )
     return loss
 
@@ -53,18 +60,23 @@ class _SoftmaxLoss(torch.autograd.Function):
         bias: Tensor,
         targets: Tensor,
         hidden: tuple[Tensor, Tensor],
+        curriculum: Curriculum | None,
     ) -> Tensor:
         count = len(targets)
         right = torch.arange(count, device=targets.device), targets
         logits = torch.addmm(bias, queries, rivals.T)
         logits[hidden] = -torch.inf
         errors = logits.softmax(dim=1)
-        loss = -errors[right].float().clamp(min=1e-30).log().mean()
+        losses = -errors[right].float().clamp(min=1e-30).log()
         errors[right] -= 1
         errors[count:] = 0
+        if curriculum and curriculum.focus:
+            weights = curriculum.weights(errors[right])
+            losses *= weights
+            errors[:count] *= weights[:, None]
         context.gradients = (errors @ rivals).float() / count, (errors.T @ queries).float() / count
-        return loss
+        return losses.mean()
 
     @staticmethod
     def backward(context: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
-        return *(gradient * outer[0] for gradient in context.gradients), None, None, None
+        return *(gradient * outer[0] for gradient in context.gradients), None, None, None, None

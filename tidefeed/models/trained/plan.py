@@ -1,37 +1,18 @@
 """What a caller asks of the trainer, and what it gets back."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from time import monotonic
+from typing import NamedTuple, TypeVar
 
 from tidefeed.errors import InputError
 from tidefeed.models.trained.ranking import Score
 from tidefeed.models.trained.weights import Weights
 
-# Each model's module in this package and its class. They are named, since they import torch.
-MODELS = {
-    "sasrec": ("sequence", "SasRec"),
-    "bert4rec": ("sequence", "Bert4Rec"),
-}
-
-
-@dataclass(frozen=True)
-class Options:
-    """The form of a model. The defaults are those of a refresh."""
-
-    length: int = 16  # distinct items in a context
-    width: int = 64
-    blocks: int = 2
-    heads: int = 2
-    two_tower: bool = False
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        _require_positive(self, "length", "width", "blocks", "heads")
-        if self.width % self.heads:
-            raise InputError(f"width must be a multiple of the {self.heads} attention heads")
-        if not 0 <= self.seed < 2**63:
-            raise InputError(f"seed must be from 0 to {2**63 - 1}")
+NOTHING_TO_LEARN = "nothing to learn from: no user has two different items in the training rows"
+NO_RATINGS = "nothing to learn from: `explicit` needs ratings with values in the training rows"
+Round = TypeVar("Round")
 
 
 @dataclass(frozen=True)
@@ -43,15 +24,17 @@ class Budget:
     megabytes: float = 4096.0  # for tables and events, beyond torch itself and the corpus
 
     def __post_init__(self) -> None:
-        _require_positive(self, "steps", "seconds", "megabytes")
+        for name, value in asdict(self).items():
+            if not value > 0:
+                raise InputError(f"{name} must be above 0, and is {value}")
 
 
 class Progress(NamedTuple):
     steps: int
     seconds: float
     spent: float  # the share of the budget
-    loss: float
-    score: Score  # of the best weights so far
+    loss: float | None = None
+    gain: float | None = None  # of the best weights so far, on the held-out rows
 
 
 class Fitted(NamedTuple):
@@ -64,7 +47,30 @@ class Fitted(NamedTuple):
     device: str
 
 
-def _require_positive(settings: object, *names: str) -> None:
-    for name in names:
-        if not (value := getattr(settings, name)) > 0:
-            raise InputError(f"{name} must be above 0, and is {value}")
+class Clock:
+    """What one run has spent of its budget. `progress` may raise to end the run."""
+
+    def __init__(self, budget: Budget, progress: Callable[[Progress], None] | None = None) -> None:
+        self.budget, self.steps = budget, 0
+        self._began, self._progress = monotonic(), progress
+
+    @property
+    def seconds(self) -> float:
+        return monotonic() - self._began
+
+    @property
+    def spent(self) -> float:
+        return max(self.steps / self.budget.steps, self.seconds / self.budget.seconds)
+
+    def report(self, loss: float | None = None, gain: float | None = None) -> None:
+        if self._progress:
+            self._progress(Progress(self.steps, self.seconds, self.spent, loss, gain))
+
+    def rounds(self, rounds: Sequence[Round]) -> Iterator[Round]:
+        """A library's work, a step at a time: the first, and as many more as the budget allows."""
+        for one in rounds:
+            yield one
+            self.steps += 1
+            self.report()
+            if self.spent >= 1:
+                return

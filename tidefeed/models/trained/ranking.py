@@ -7,12 +7,14 @@ import numpy as np
 
 from tidefeed.models.trained.corpus import Array
 from tidefeed.models.trained.histories import Histories
+from tidefeed.models.trained.reader import Reader, largest
 
 # From places to scores [len(places), candidates], for the candidates that it was made for.
 Scorer = Callable[[Array], Array]
 
 MOST_PROBES = 4000
 MOST_RIVALS = 20_000
+LAST = np.float32(-1e30)  # a score below any model's, and above that of a seen item
 _SCORES_AT_ONCE = 2**22
 
 
@@ -72,11 +74,28 @@ def top_items(
     histories: Histories, places: Array, candidates: Array, scorer: Scorer, count: int
 ) -> Iterator[Array]:
     """Each place's best unseen candidates, best first. A tie goes to the earlier candidate."""
-    count = min(count, len(candidates))
     for _, scores in _unseen_scores(histories, places, candidates, scorer):
         for row in scores:
-            columns = np.flatnonzero((row >= np.partition(row, -count)[-count]) & (row > -np.inf))
-            yield candidates[columns[np.argsort(-row[columns], kind="stable")[:count]]]
+            yield candidates[largest(row, count)]
+
+
+def reader_scorer(
+    reader: Reader, histories: Histories, candidates: Array, conformity: float = 1.0
+) -> Scorer:
+    """Items that the model does not know come last, and all do if it cannot read the history."""
+    columns = np.flatnonzero(reader.knows(candidates))
+    known = candidates[columns]
+
+    def score(places: Array) -> Array:
+        scores = np.full((len(places), len(candidates)), LAST)
+        for row, history in zip(
+            scores, histories.before(places, reader.options.length), strict=True
+        ):
+            if reading := reader.read(history, conformity):
+                row[columns] = reading.score(known)
+        return scores
+
+    return score
 
 
 def _unseen_scores(

@@ -14,8 +14,8 @@ from tidefeed.models.trained.histories import Histories
 from tidefeed.models.trained.item_tower import ItemTower
 from tidefeed.models.trained.layers import softmax_loss
 from tidefeed.models.trained.model import Model, Stage
+from tidefeed.models.trained.options import Options
 from tidefeed.models.trained.packing import Form, Packed, pack
-from tidefeed.models.trained.plan import Options
 from tidefeed.models.trained.ranking import Scorer, columns_of
 from tidefeed.models.trained.samplers import NegativeSampler, Windows, WindowSampler
 from tidefeed.models.trained.tables import look_up, new_table
@@ -31,26 +31,23 @@ class SasRec(Model):
     """Causal attention: every position predicts the item after it."""
 
     causal: ClassVar[bool] = True
+    options: Options
 
-    def __init__(self, histories: Histories, options: Options) -> None:
-        super().__init__(histories, options)
+    def __init__(self, histories: Histories, events: int, options: Options) -> None:
+        super().__init__(histories, events, options)
         self._form = Form(options.length, self.causal, options.two_tower)
         self.items = ItemTower(histories.corpus, options)
         self.backbone = Backbone(options)
         if options.two_tower:
             self.user_tokens = new_table(VOCABULARY, options.width)
 
-    def prepare(self, training: Array) -> None:
-        # Items with no event are no negatives, or the model would learn to bury new ones.
-        self._pool = np.flatnonzero(np.bincount(self.histories.items[training]))
-
-    def losses(self, chosen: Array, stage: Stage, rng: np.random.Generator) -> Iterator[Tensor]:
-        histories = self.histories
+    def losses(self, stage: Stage, rng: np.random.Generator) -> Iterator[Tensor]:
+        histories, chosen = self.histories, self.chosen(stage)
         # A summary token can predict a user's first item, from their features.
         targets = chosen & histories.wanted & (histories.has_past | self.options.two_tower)
         if not targets.any():
             return
-        negatives = NegativeSampler(self._pool, histories.items[targets], NEGATIVES)
+        negatives = NegativeSampler(self.pool, histories.items[targets], NEGATIVES)
         sampler = WindowSampler(histories, targets, self.options.length)
         for windows in self._batches(sampler, stage, rng):
             yield self._loss(windows, negatives, rng)
@@ -85,9 +82,8 @@ class SasRec(Model):
         columns = columns_of(candidates, histories.corpus.item_count)
         targets = self.tensor(columns[histories.items[asked]])
         hidden = self._seen(asked, columns)
-        return softmax_loss(
-            self._encode(packed, read), rivals, self.tensor(-log_q), targets, hidden
-        )
+        queries = self._encode(packed, read)
+        return softmax_loss(queries, rivals, self.tensor(-log_q), targets, hidden, self.curriculum)
 
     def _seen(self, asked: Array, columns: Array) -> tuple[Tensor, Tensor]:
         """Lists leave seen items out, so no capacity is spent on ranking them low."""

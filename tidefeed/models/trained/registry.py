@@ -1,0 +1,65 @@
+"""The retrained models by name. Their code is imported on use, since much of it needs torch."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from tidefeed.errors import ConfigError, InputError
+from tidefeed.models.trained import options
+from tidefeed.models.trained.options import ModelOptions
+from tidefeed.models.trained.reader import Reader
+from tidefeed.models.trained.weights import Weights
+
+
+class Kind(NamedTuple):
+    """Code is named as `module.name`, within this package."""
+
+    trainer: str  # a subclass of `Model`, or a `Solver` function
+    options: type[ModelOptions]
+    reader: str | None = None  # None for the sequence models, which kernels read
+    library: str | None = None  # the module that training needs, from the extra of the model's name
+
+
+MODELS = {
+    "sasrec": Kind("sequence.SasRec", options.Options),
+    "bert4rec": Kind("sequence.Bert4Rec", options.Options),
+    "ials": Kind("ials.solve", options.IalsOptions, "ials.IalsReader", "implicit"),
+}
+
+
+def kind_of(name: str) -> Kind:
+    if name not in MODELS:
+        raise InputError(f"{name!r} is no model. The models: {', '.join(MODELS)}")
+    return MODELS[name]
+
+
+def options_for(name: str, given: Mapping[str, Any] | None = None) -> ModelOptions:
+    """The model's defaults, with `given` in place of some."""
+    kind = kind_of(name).options
+    known = [field.name for field in fields(kind)]
+    if unknown := [key for key in given or {} if key not in known]:
+        raise InputError(f"{name} has no option {unknown[0]!r}. Its options: {', '.join(known)}")
+    try:
+        return kind(**given or {})
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def require_extra(extra: str, library: str | None) -> None:
+    """Only training needs an extra. Any install can serve the weights."""
+    if library and not find_spec(library):
+        raise ConfigError(f"training {extra} needs an extra: pip install 'tidefeed[{extra}]'")
+
+
+def reader_of(weights: Weights) -> Reader:
+    if (name := kind_of(weights.model).reader) is None:
+        raise InputError(f"{weights.model} is read by kernels, and has no reader")
+    reader: Reader = code(name)(weights.arrays, options_for(weights.model, weights.metadata))
+    return reader
+
+
+def code(name: str) -> Any:
+    module, _, attribute = name.rpartition(".")
+    return getattr(import_module(f"{__package__}.{module}"), attribute)
