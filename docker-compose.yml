@@ -1,4 +1,5 @@
 # One Kafka node, two workers and a trainer. Every port is published on loopback alone.
+#   export TIDEFEED_SERVER_ADMIN_KEYS=$(openssl rand -hex 32); docker compose up
 x-replica: &replica
   build:
     context: .
@@ -14,6 +15,7 @@ x-worker: &worker
   command: [serve, --data, /data, --host, 0.0.0.0, --port, "8080", --kafka, "kafka:19092"]
   environment:
     TIDEFEED_TRAINING_AUTOMATIC: "false" # the trainer does it
+    TIDEFEED_SERVER_ADMIN_KEYS: "${TIDEFEED_SERVER_ADMIN_KEYS:?make one with openssl rand -hex 32}"
   healthcheck:
     test:
       - CMD

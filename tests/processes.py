@@ -9,12 +9,18 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from itertools import takewhile
 from pathlib import Path
+from urllib.parse import urlencode
 
 ROOT = Path(__file__).parent.parent
 TIDEFEED = [sys.executable, "-m", "tidefeed"]
 UNTRAINED = {"TIDEFEED_TRAINING_AUTOMATIC": "false"}  # a test that wants a trainer asks for one
+KEYS = {
+    name: f"{name}-key-that-is-only-for-these-tests" for name in ("read", "write", "admin", "shop")
+}
+SHOP = "https://shop.example"
 PATIENCE = 300  # seconds; a first start compiles the kernels
 
 
@@ -84,6 +90,8 @@ class Process:
 class Server(Process):
     """`tidefeed serve`, run in the folder above `data`."""
 
+    key = None  # that `call` sends, unless it is given headers
+
     def __init__(self, data, *flags, port=0, **settings):
         self.data, self.port = Path(data), port
         command = [*TIDEFEED, "serve", "--data", data, "--port", port, *flags]
@@ -102,9 +110,11 @@ class Server(Process):
         """GET, or POST if there is a body. Returns the status and the JSON."""
         if isinstance(body, dict | list):
             body = json.dumps(body)
+        if headers is None:
+            headers = bearer(self.key) if self.key else {}
         connection = self.connect()
         try:
-            connection.request("GET" if body is None else "POST", path, body, headers or {})
+            connection.request("GET" if body is None else "POST", path, body, headers)
             response = connection.getresponse()
             return response.status, json.load(response)
         finally:
@@ -118,8 +128,49 @@ class Server(Process):
     def stats(self):
         return self.ok("/v1/stats")
 
+    def metrics(self):
+        """Each series, by its name and labels as Prometheus writes them."""
+        with closing(self.connect()) as connection:
+            connection.request("GET", "/metrics", None, bearer(self.key) if self.key else {})
+            lines = connection.getresponse().read().decode().splitlines()
+        pairs = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
+        return {name: float(value) for name, value in pairs}
+
     def items(self, user, **arguments):
         return item_ids(self.ok("/v1/recommend", {"user_id": user, **arguments}))
+
+    def feed(self, headers=None, **query):
+        return Feed(self.connect(), query, headers or {})
+
+
+class Feed(closing):
+    """An open `/v1/feed`."""
+
+    def __init__(self, connection, query, headers):
+        connection.request("GET", f"/v1/feed?{urlencode(query, doseq=True)}", None, headers)
+        self.response = connection.getresponse()
+        super().__init__(connection)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.response.close()
+        super().__exit__(*error)
+
+    def message(self):
+        """Its fields by name; a comment's name is empty. At the end there are none."""
+        lines = takewhile(bytes.strip, self.response)
+        return dict(line.decode().rstrip("\n").split(": ", 1) for line in lines)
+
+    def items(self):
+        while "" in (message := self.message()):
+            pass
+        return item_ids(json.loads(message["data"]))
+
+
+def bearer(secret):
+    return {"Authorization": f"Bearer {secret}"}
 
 
 def item_ids(slate):

@@ -12,13 +12,16 @@ from cluster import wait_for_events, wait_for_model, wait_until_balanced
 from processes import ROOT, TIDEFEED, Process, Server, click, environment, free_ports, two_tastes
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+KEY = {"TIDEFEED_SERVER_ADMIN_KEYS": "only-for-this-test-" * 2}
 
 
 def test_compose_accepts_the_file():
     commands = (["docker", "compose"], ["docker-compose"])
     for command in (command for command in commands if shutil.which(command[0])):
         if subprocess.run([*command, "version"], capture_output=True).returncode == 0:
-            subprocess.run([*command, "config", "--quiet"], cwd=ROOT, check=True)
+            subprocess.run(
+                [*command, "config", "--quiet"], cwd=ROOT, env=os.environ | KEY, check=True
+            )
             return
     (pytest.fail if os.environ.get("CI") else pytest.skip)("Docker Compose is not installed")
 
@@ -38,6 +41,8 @@ class Service(Server):
         ours["kafka:19092"] = cluster.address
         command = [*TIDEFEED, *(ours.get(word, word) for word in SERVICES[name]["command"])]
         variables = environment(cluster.settings) | SERVICES[name].get("environment", {})
+        variables |= {name: key for name, key in KEY.items() if name in variables}
+        self.key = variables.get("TIDEFEED_SERVER_ADMIN_KEYS")
         Process.__init__(self, command, f"{self.data}.log", env=variables)
         check = SERVICES[name]["healthcheck"]["test"][2:]
         check = [word.replace("8080", str(port)).replace("/data", str(self.data)) for word in check]

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import faust
@@ -15,8 +16,8 @@ Commit = Callable[[Sequence[Record]], Awaitable[list[IngestResult]]]
 
 
 class Submission(NamedTuple):
-    record: Record
-    learned: asyncio.Future[IngestResult]
+    records: Sequence[Record]
+    learned: asyncio.Future[list[IngestResult]]
 
 
 class Committer:
@@ -28,8 +29,8 @@ class Committer:
         self._group: list[Submission] = []
         app.agent(self._inbox, name="committer")(self._commit_groups)
 
-    async def submit(self, record: Record) -> IngestResult:
-        submission = Submission(record, asyncio.get_running_loop().create_future())
+    async def submit(self, records: Sequence[Record]) -> list[IngestResult]:
+        submission = Submission(records, asyncio.get_running_loop().create_future())
         self._group.append(submission)
         if len(self._group) == 1:
             await self._inbox.hand_over(self._group)  # it keeps filling until the agent takes it
@@ -41,12 +42,13 @@ class Committer:
             # A caller who has given up was told that the events may be lost.
             wanted = [one for one in group if not one.learned.cancelled()]
             try:
-                results = await self._commit([one.record for one in wanted])
+                results = iter(await self._commit([r for one in wanted for r in one.records]))
             except TidefeedError as error:
                 for one in wanted:
                     if not one.learned.cancelled():
                         one.learned.set_exception(error)
                 continue
-            for one, result in zip(wanted, results, strict=True):
+            for one in wanted:
+                result = list(islice(results, len(one.records)))
                 if not one.learned.cancelled():
                     one.learned.set_result(result)

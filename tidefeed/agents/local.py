@@ -7,38 +7,55 @@ from typing import Any
 
 from tidefeed.agents import trainer
 from tidefeed.agents.app import App, begin_serving, run_until_signal, running, until_crash
+from tidefeed.agents.backend import EngineBackend
 from tidefeed.agents.committer import Committer
 from tidefeed.config import Config
 from tidefeed.recommender import Recommender
-from tidefeed.serving.http import listening
+from tidefeed.serving.http.server import listening
 from tidefeed.serving.messages import AnyRequest, IngestResult, Slate
-from tidefeed.streams.events import Event
-from tidefeed.streams.records import Activation, Record, pack
+from tidefeed.serving.turns import Steps
+from tidefeed.streams.records import Activation, Record
 
 
-class LocalBackend:
+class LocalBackend(EngineBackend):
     def __init__(self, app: App, recommender: Recommender) -> None:
-        self.started = False
-        self._recommender = recommender
-        self._committer = Committer(app, self._commit)
+        super().__init__()
+        self.engine, self._recommender = recommender.engine, recommender
+        self._committer = Committer(app, self._sync)
 
     def unready(self) -> str | None:
         return None if self.started else "starting: the kernels are being compiled"
 
-    async def ingest(self, events: Sequence[Event]) -> IngestResult:
-        return await self._committer.submit(pack(events, time.time()))
+    async def ingest(self, records: Sequence[Record]) -> list[IngestResult]:
+        """Lists may reflect the records a moment before the disk has them. The caller waits."""
+        results = await self.turns.run(self._learn(records))
+        await self._committer.submit([])
+        return results
 
-    async def answer(self, request: AnyRequest) -> Slate:
+    def answer(self, request: AnyRequest) -> Slate:
         return self._recommender.answer(request)
+
+    async def settle(self) -> None:
+        pass
 
     def stats(self) -> dict[str, Any]:
         return self._recommender.stats()
 
     async def activate(self, version: Activation) -> None:
-        await self._committer.submit(Record(time.time(), [version]))
+        await self.ingest([Record(time.time(), [version])])
 
-    async def _commit(self, records: Sequence[Record]) -> list[IngestResult]:
-        return self._recommender.commit(records)
+    def _learn(self, records: Sequence[Record]) -> Steps[list[IngestResult]]:
+        results: list[IngestResult] = []
+        for record in records:
+            if results:
+                yield
+            results += self._recommender.commit([record], sync=False)
+            self.announce(record)
+        return results
+
+    async def _sync(self, _: Sequence[Record]) -> list[IngestResult]:
+        await asyncio.to_thread(self._recommender.log.sync)
+        return []
 
 
 def serve(recommender: Recommender, config: Config) -> None:

@@ -44,15 +44,6 @@ class Slates:
     def __init__(self, engine: Engine, writer: LogWriter, outbox: Outbox) -> None:
         self._engine, self._writer, self._outbox = engine, writer, outbox
 
-    async def answer(self, request: AnyRequest) -> Slate:
-        try:
-            return self._answer(request)
-        except InputError:
-            if not _is_next_page(request):
-                raise
-        await asyncio.sleep(SETTLE_SECONDS)
-        return self._answer(request)
-
     async def handle_requests(self, fetch: Fetch) -> None:
         """The request agent. Offsets are committed after it returns, so none goes unanswered."""
         refused = await self._deliver([one for messages in fetch.values() for one in messages])
@@ -62,7 +53,7 @@ class Slates:
         await self._outbox.bury([DeadLetter.of(one.message, one.error) for one in refused])
 
     def recommendation(self, request: TopicRequest) -> Keyed:
-        slate, user_id = self._answer(request), str(request.user_id)
+        slate, user_id = self.answer(request), str(request.user_id)
         value = Recommendation(user_id, slate.slate_id, slate.items, request.request_id)
         if len(encoded := msgspec.json.encode(value)) > MAX_VALUE_BYTES:
             raise InputError("the slate is too large for a Kafka record; lower `k`")
@@ -94,7 +85,7 @@ class Slates:
             logger.exception("the request at offset %d failed", message.offset)
             return _Refused(message, "internal error; the worker's log has the details", False)
 
-    def _answer(self, request: AnyRequest) -> Slate:
+    def answer(self, request: AnyRequest) -> Slate:
         slate, served = self._engine.answer(request)
         if served is not None:
             self._writer.record_soon(served)

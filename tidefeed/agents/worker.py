@@ -13,32 +13,32 @@ from faust.types import TP
 
 from tidefeed.agents import trainer
 from tidefeed.agents.app import begin_serving, run_until_signal, running, until_crash
+from tidefeed.agents.backend import EngineBackend
 from tidefeed.agents.intake import Intake
 from tidefeed.agents.learner import open_learner
 from tidefeed.agents.outbox import CLOSE_SECONDS, open_outbox
 from tidefeed.agents.overrides import KafkaApp
 from tidefeed.agents.push import Pusher
 from tidefeed.agents.replica import Replica
-from tidefeed.agents.slates import Slates
+from tidefeed.agents.slates import SETTLE_SECONDS, Slates
 from tidefeed.agents.writer import LogWriter
 from tidefeed.config import Config
-from tidefeed.serving.guard import Unavailable
-from tidefeed.serving.http import listening
+from tidefeed.serving.http.replies import Unavailable
+from tidefeed.serving.http.server import listening
 from tidefeed.serving.messages import AnyRequest, IngestResult, Slate
-from tidefeed.streams.events import Event
 from tidefeed.streams.kafka.clients import broker_errors
 from tidefeed.streams.kafka.entries import plain_entries
 from tidefeed.streams.kafka.topics import Described, Topics, ensure_topics
-from tidefeed.streams.records import Record, pack
+from tidefeed.streams.records import Record
 
 logger = logging.getLogger(__name__)
 
 WATCH_SECONDS = 0.5
 
 
-class Worker:
+class Worker(EngineBackend):
     def __init__(self, folder: Path, config: Config) -> None:
-        self.started = False
+        super().__init__()
         self._folder, self._config, self._topics = folder, config, Topics.of(config.kafka)
         self._trouble: str | None = "starting: connecting to Kafka"
         self._assigned: set[TP] = set()
@@ -47,23 +47,26 @@ class Worker:
     def unready(self) -> str | None:
         return self._trouble
 
-    async def ingest(self, events: Sequence[Event]) -> IngestResult:
+    async def ingest(self, records: Sequence[Record]) -> list[IngestResult]:
         try:
             async with asyncio.timeout(self._config.kafka.stall_seconds):
-                return await self._writer.submit(pack(events, time.time()))
+                return await self._writer.submit(records)
         except TimeoutError:
             raise Unavailable(
                 "Kafka has not confirmed the events; some may yet be learned, "
                 "so send them again with their `event_id`s"
             ) from None
 
-    async def answer(self, request: AnyRequest) -> Slate:
-        return await self._slates.answer(request)
+    def answer(self, request: AnyRequest) -> Slate:
+        return self._slates.answer(request)
+
+    async def settle(self) -> None:
+        await asyncio.sleep(SETTLE_SECONDS)
 
     def stats(self) -> dict[str, Any]:
-        return self._engine.stats() | {
+        return self.engine.stats() | {
             "kafka": {
-                "log_position": self._engine.position,
+                "log_position": self.engine.position,
                 "log_lag": self._learner.lag,
                 "partitions": sorted(f"{tp.topic}:{tp.partition}" for tp in self._assigned),
                 "dead_letters": self._outbox.dead_letters,
@@ -77,8 +80,8 @@ class Worker:
         self._trouble = "starting: loading the state"
         replica = Replica(self._folder, self._config, described[self._topics.log].id)
         await stack.enter_async_context(replica.joined())
-        self._engine, self._models = replica.engine, replica.models
-        await asyncio.to_thread(self._engine.warm)
+        self.engine, self._models = replica.engine, replica.models
+        await asyncio.to_thread(self.engine.warm)
         app = await self._connect(stack, described)
         self._trouble = "starting: catching up with the log"
         await self._catch_up(app)
@@ -101,12 +104,13 @@ class Worker:
     async def _connect(self, stack: AsyncExitStack, described: Mapping[str, Described]) -> KafkaApp:
         settings = self._config.kafka
         self._outbox = await stack.enter_async_context(open_outbox(settings))
-        learning = open_learner(self._engine, self._models, settings)
+        learning = open_learner(self.engine, self._models, settings)
         self._learner = await stack.enter_async_context(learning)
-        self._intake = Intake(settings, described, self._outbox, self._engine.marks)
+        self._learner.listeners.append(self.announce)
+        self._intake = Intake(settings, described, self._outbox, self.engine.marks)
         app = KafkaApp(settings, self._intake.start_of, self._on_assigned)
         self._writer = LogWriter(app, self._learner, self._outbox)
-        self._slates = Slates(self._engine, self._writer, self._outbox)
+        self._slates = Slates(self.engine, self._writer, self._outbox)
         app.batch_agent("intake", self._intake.topics, self._intake.handle)
         app.batch_agent("requests", [self._topics.requests], self._slates.handle_requests)
         return app
@@ -118,15 +122,15 @@ class Worker:
         if entry := self._intake.skipping_entry(ends):
             await self._outbox.append([(None, entry)])
             await self._learner.catch_up()
-        if self._engine.settings != self._engine.wanted_settings:
+        if self.engine.settings != self.engine.wanted_settings:
             logger.warning("this worker's learning settings now apply to the whole cluster")
-            record = Record(time.time(), [self._engine.wanted_settings])
+            record = Record(time.time(), [self.engine.wanted_settings])
             await self._outbox.append((None, entry) for entry in plain_entries(record))
             await self._learner.catch_up()
         app.add_future(self._learner.follow())
 
     def _keep_model_fresh(self, app: KafkaApp) -> None:
-        engine, activate = self._engine, partial(self._writer.activate, self._models)
+        engine, activate = self.engine, partial(self._writer.activate, self._models)
         app.add_future(trainer.keep_fresh(engine, self._config.training, activate, self._leads))
         app.add_future(trainer.adopt_proposals(engine, activate))
         app.add_future(self._models.keep_complete())

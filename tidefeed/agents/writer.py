@@ -44,12 +44,12 @@ class LogWriter:
 
     async def flush(self) -> None:
         """Return once every slate served so far has been learned."""
-        await self.submit(Record(0.0, []))
+        await self.submit([])
 
     async def activate(self, models: ModelFiles, version: Activation) -> None:
         """The file goes first, since every replica fetches it on reading the row."""
         await models.publish(version)
-        await self.submit(Record(time.time(), [version]))
+        await self.submit([Record(time.time(), [version])])
         await models.share_kept()
 
     def _drop_forgotten(self, record: Record) -> None:

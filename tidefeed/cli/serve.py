@@ -1,18 +1,15 @@
 """The command that serves."""
 
-import logging
-import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tidefeed.cli.common import ConfigOption
+from tidefeed.cli.logs import log_to_stderr as log_to_stderr
 from tidefeed.cli.topics import KafkaOption, print_preview
 from tidefeed.config import Config, load_config
 from tidefeed.errors import InputError
-
-REPEAT_SECONDS = 30.0
 
 
 def serve(
@@ -31,7 +28,10 @@ def serve(
         return print_preview(settings.kafka)
     if data is None:
         raise InputError("name the folder that holds the state, with --data")
-    log_to_stderr()
+    from tidefeed.serving.http.access import Access
+
+    Access(settings.server)  # refuses an open address with no keys, before any folder is made
+    log_to_stderr(settings.server.log_format)
     if settings.kafka.brokers:
         from tidefeed.agents import worker
 
@@ -45,24 +45,3 @@ def _serve_locally(data: Path, settings: Config) -> None:
 
     with Recommender(data, settings) as recommender:
         local.serve(recommender, settings)
-
-
-def log_to_stderr() -> None:
-    logged_at: dict[tuple[str, int], float] = {}
-
-    def is_news(record: logging.LogRecord) -> bool:
-        """The libraries repeat themselves many times a second while a broker is down."""
-        if record.name.startswith("tidefeed") or record.exc_info:
-            return True
-        place, now = (record.pathname, record.lineno), time.monotonic()
-        if place in logged_at and now < logged_at[place] + REPEAT_SECONDS:
-            return False
-        logged_at[place] = now
-        return True
-
-    handler = logging.StreamHandler()
-    handler.addFilter(is_news)
-    logging.basicConfig(
-        format="%(asctime)s %(levelname)s %(name)s: %(message)s", handlers=[handler]
-    )
-    logging.getLogger("tidefeed").setLevel(logging.INFO)

@@ -9,20 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import pytest
-from processes import PATIENCE, Server, click, item_ids, tidefeed, two_tastes, wait_for
+from processes import PATIENCE, Server, click, item_ids, tidefeed, wait_for
 
 MIB = 2**20
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("http")
-    config = folder / "tidefeed.toml"
-    config.write_text('[server]\nnames = ["Recs.example"]\npending_megabytes = 17\n')
-    with Server(folder / "data", "--config", config) as server:
-        server.ready().ok("/v1/events", two_tastes())
-        yield server
-        assert "Traceback" not in server.output
 
 
 def lines(*events):
@@ -88,7 +77,7 @@ def test_the_largest_batch_is_accepted_and_keeps_its_indexes(server):
         pytest.param("/v1/events", b"[" * 100_000, 400, "not an event", id="nested"),
         pytest.param("/v1/events", [{}] * 50_001, 413, "50,000 events", id="long-array"),
         pytest.param("/v1/events", b"{}\n" * 50_001, 413, "50,000 events", id="many-lines"),
-        ("/v1/events", None, 405, "GET /v1/events"),
+        ("/v1/events", None, 405, "use POST"),
         ("/v1/recommend", b"", 400, "user_id"),
         ("/v1/recommend", b'{"user_id": "\xff"}', 400, "bad request"),
         ("/v1/recommend", {"user_id": "u", "k": -1}, 400, "`k`"),

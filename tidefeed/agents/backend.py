@@ -1,0 +1,26 @@
+"""What one machine's server and a cluster's worker do alike for the HTTP interface."""
+
+from collections.abc import Callable
+
+from tidefeed.engine import Engine
+from tidefeed.serving.turns import Turns
+from tidefeed.state.memory import Memory
+from tidefeed.streams.records import Record
+
+
+class EngineBackend:
+    engine: Engine
+
+    def __init__(self) -> None:
+        self.started = False
+        self.turns = Turns()
+        self.listeners: list[Callable[[Record], None]] = []
+
+    @property
+    def memory(self) -> Memory:
+        self.engine.require_whole()
+        return self.engine.memory
+
+    def announce(self, record: Record) -> None:
+        for listener in self.listeners:
+            listener(record)

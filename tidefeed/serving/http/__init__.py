@@ -1,0 +1,1 @@
+"""The HTTP interface. It is the same on one machine and on a worker of a cluster."""
