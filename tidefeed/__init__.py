@@ -8,7 +8,7 @@ from tidefeed.errors import ConfigError, InputError, StorageError, TidefeedError
 if TYPE_CHECKING:
     from tidefeed.config import Config
     from tidefeed.recommender import Recommender
-    from tidefeed.serving.messages import IngestResult, Slate, SlateItem, TrainResult
+    from tidefeed.serving.messages import IngestResult, Slate, SlateItem, TrainResult, Verdict
 
 __all__ = [
     "Config",
@@ -22,6 +22,7 @@ __all__ = [
     "TidefeedError",
     "TrainResult",
     "TrainingError",
+    "Verdict",
 ]
 
 

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tidefeed.config import Config, Explore
+from tidefeed.config import Config, Explore, Placement
+from tidefeed.config.placements import Boost
 from tidefeed.errors import StorageError
 from tidefeed.models import stages
 from tidefeed.models.kernels import Array
@@ -23,8 +24,11 @@ from tidefeed.serving.messages import (
     SimilarRequest,
     Slate,
     TopRequest,
+    Verdict,
+    WhyNotRequest,
 )
 from tidefeed.serving.pipeline import Pipeline
+from tidefeed.serving.why_not import why_not
 from tidefeed.state.learner import Learner, Step, steps
 from tidefeed.state.live_model import LiveModel
 from tidefeed.state.memory import Memory
@@ -41,6 +45,10 @@ def _cost(step: Step) -> int:
     if isinstance(step, list):
         return _STEP_COST + _SLATE_COST * len(step)
     return 0 if isinstance(step, Mark) else _STEP_COST
+
+
+def _share(part: int, whole: int) -> float:
+    return round(int(part) / max(int(whole), 1), 4)
 
 
 class Engine:
@@ -73,15 +81,24 @@ class Engine:
             self.position += 1
         return result
 
-    def answer(self, request: AnyRequest) -> tuple[Slate, Served | None]:
-        """Changes no state. If the slate is to be recorded, the caller logs the Served row."""
+    def answer(
+        self, request: AnyRequest, placement: Placement | None = None
+    ) -> tuple[Slate, Served | None]:
+        """Changes no state. If the slate is to be recorded, the caller logs the Served row.
+
+        For a user's list, `placement` stands in for the configured one.
+        """
         self.require_whole()
         if isinstance(request, RecommendRequest):
-            slate, served = self._pipeline.recommend(request)
+            slate, served = self._pipeline.recommend(request, placement)
             return slate, served if request.record else None
         if isinstance(request, SimilarRequest):
             return self._pipeline.similar(request), None
         return self._pipeline.top(request), None
+
+    def why_not(self, request: WhyNotRequest) -> Verdict:
+        self.require_whole()
+        return why_not(self._pipeline, request)
 
     def stats(self) -> dict[str, Any]:
         self.require_whole()
@@ -94,9 +111,11 @@ class Engine:
             "users": int(totals["users"]),
             "items": len(self.memory.catalogue),
             "slates": int(totals["slates"]),
-            "fallback_share": round(
-                int(totals["fallback_slates"]) / max(int(totals["slates"]), 1), 4
-            ),
+            "fallback_share": _share(totals["fallback_slates"], totals["slates"]),
+            "shown_items": int(totals["shown_items"]),
+            "clicks": int(totals["clicks"]),
+            "click_rate": _share(totals["clicks"], totals["shown_items"]),
+            "sources": dict(sorted(self.memory.notes.sources.items())),
             "model": self.memory.notes.versions[-1].name if self.memory.model.is_active else None,
             "ranker_examples": int(self.memory.tables.ranker[0]["examples"]),
         }
@@ -145,13 +164,18 @@ class Engine:
     def warm(self) -> None:
         """Compile or load every kernel, on a throwaway engine, so that no caller waits for one."""
         events: list[Event] = [Item("a", "A"), *(Interaction("u", item) for item in "abcdefgh")]
+        placements = {
+            "default": Placement(explore=Explore(share=1.0)),
+            "new": Placement(max_age_days=1),
+        }
         with tempfile.TemporaryDirectory() as folder:
-            engine = Engine(folder, Config(explore=Explore(share=1.0)))
+            engine = Engine(folder, Config(placements=placements))
             engine.learn(pack([*events, Interaction("v", "a", event_id=1), Merge("v", "u")], 0.0))
             engine.checkpoint()
             engine.memory.users.evict()
             engine.answer(RecommendRequest(user_id="v", exclude_seen=False))
-            engine.answer(SimilarRequest(item_id="a"))
+            engine.answer(SimilarRequest(item_id="a", boosts=(Boost({"item_id": "b"}, 2),)))
+            engine.why_not(WhyNotRequest(user_id="v", item_id="a", placement="new"))
             engine.answer(TopRequest())
             engine.memory.model = LiveModel.blank(len(engine.memory.catalogue))
             engine.answer(RecommendRequest(user_id="v"))

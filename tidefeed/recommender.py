@@ -5,14 +5,14 @@ import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from tidefeed.config import ConfigSource, load_config
 from tidefeed.engine import Engine
 from tidefeed.errors import InputError, StorageError
+from tidefeed.serving.arguments import ListArguments, RecommendArguments, RuledArguments
 from tidefeed.serving.messages import (
     AnyRequest,
     Indicator,
@@ -22,6 +22,8 @@ from tidefeed.serving.messages import (
     Slate,
     TopRequest,
     TrainResult,
+    Verdict,
+    WhyNotRequest,
     parse_request,
 )
 from tidefeed.streams.events import Rejection, validate
@@ -30,8 +32,6 @@ from tidefeed.streams.records import Activation, Record, pack, shared_log_of
 from tidefeed.training.refresh import Progress, Refresh, earlier_version
 
 EVENTS_PER_RECORD = 50_000
-When = datetime | str | float | None
-Ids = Sequence[str | int]
 
 
 class Recommender:
@@ -79,57 +79,36 @@ class Recommender:
         return total
 
     def recommend(
-        self,
-        user_id: str | int,
-        k: int = 10,
-        *,
-        now: When = None,
-        exclude_seen: bool = True,
-        record: bool = True,
-        exclude: Ids = (),
-        filter: Mapping[str, Any] | None = None,
-        context_items: Ids = (),
-        context: Mapping[str, str] | None = None,
-        placement: str = "default",
-        after: str | None = None,
+        self, user_id: str | int, k: int = 10, **arguments: Unpack[RecommendArguments]
     ) -> Slate:
         """A list for this user, now. It is short only if too few items qualify."""
-        arguments = _list_arguments(k, now, exclude, filter) | {
-            "user_id": user_id,
-            "exclude_seen": exclude_seen,
-            "record": record,
-            "context_items": context_items,
-            "context": context,
-            "placement": placement,
-            "after": after,
-        }
-        return self.answer(parse_request(arguments, RecommendRequest))
+        given = {"user_id": user_id, "k": k, **arguments}
+        return self.answer(parse_request(given, RecommendRequest))
 
     def similar(
-        self,
-        item_id: str | int,
-        k: int = 10,
-        *,
-        now: When = None,
-        exclude: Ids = (),
-        filter: Mapping[str, Any] | None = None,
+        self, item_id: str | int, k: int = 10, **arguments: Unpack[RuledArguments]
     ) -> Slate:
         """The items most like this one, by what users do and then by content."""
-        arguments = _list_arguments(k, now, exclude, filter) | {"item_id": item_id}
-        return self.answer(parse_request(arguments, SimilarRequest))
+        return self.answer(parse_request({"item_id": item_id, "k": k, **arguments}, SimilarRequest))
 
     def top(
-        self,
-        by: Indicator = "trending",
-        k: int = 10,
-        *,
-        now: When = None,
-        exclude: Ids = (),
-        filter: Mapping[str, Any] | None = None,
+        self, by: Indicator = "trending", k: int = 10, **arguments: Unpack[ListArguments]
     ) -> Slate:
         """The same list for everyone, by the lower confidence bound of an indicator."""
-        arguments = _list_arguments(k, now, exclude, filter) | {"by": by}
-        return self.answer(parse_request(arguments, TopRequest))
+        return self.answer(parse_request({"by": by, "k": k, **arguments}, TopRequest))
+
+    def why_not(
+        self,
+        user_id: str | int,
+        item_id: str | int,
+        k: int = 10,
+        **arguments: Unpack[RecommendArguments],
+    ) -> Verdict:
+        """Why the item is not in the list that `recommend` would now give for these arguments."""
+        given = {"user_id": user_id, "item_id": item_id, "k": k, **arguments}
+        request = parse_request(given, WhyNotRequest)
+        with self._lock:
+            return self.engine.why_not(request)
 
     def train(self, progress: Progress = lambda _: None) -> TrainResult:
         """Retrain the sequence model in a process of its own, and wait for it.
@@ -222,9 +201,3 @@ class Recommender:
         wanted = self.engine.wanted_settings
         if not self._read_only and (self.log.end == 0 or self.engine.settings != wanted):
             self.commit([Record(time.time(), [wanted])])
-
-
-def _list_arguments(
-    k: int, now: When, exclude: Ids, conditions: Mapping[str, Any] | None
-) -> dict[str, object]:
-    return {"k": k, "now": now, "exclude": exclude, "filter": conditions}

@@ -26,7 +26,7 @@ def test_counts_equal_the_decayed_sums(rec, clicks, pace):
     expected[counters.EVERYTHING] = expected.sum()
     rows = rec.engine.memory.tables.counters[: len(expected)]
     for column, each in (counters.VISITORS, 1), (counters.WORTH, 1.5), (counters.ACTIONS + 1, 1):
-        counted = counters.column_at(rows, column, pace, len(clicks))
+        counted = counters.column_at(rows, np.arange(len(rows)), column, pace, len(clicks))
         assert counted == pytest.approx(each * expected, rel=2e-3, abs=1e-6)
 
 

@@ -4,13 +4,24 @@ from typing import Annotated
 
 import typer
 
-from tidefeed.cli.common import ConfigOption, DataOption, JsonOption, print_json, print_table
+from tidefeed.cli.common import (
+    ConfigOption,
+    DataOption,
+    JsonOption,
+    print_json,
+    print_table,
+    printable,
+)
 
 
 def recommend(
     user: Annotated[str, typer.Argument(help="The user's id.")],
     data: DataOption,
     k: Annotated[int, typer.Option("--k", "-k", help="How many items.")] = 10,
+    placement: Annotated[str, typer.Option(help="Whose settings apply.")] = "default",
+    why_not: Annotated[
+        str | None, typer.Option(metavar="ITEM", help="Say why this item is not in the list.")
+    ] = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -18,7 +29,10 @@ def recommend(
     from tidefeed.recommender import Recommender
 
     with Recommender(data, config, read_only=True) as recommender:
-        slate = recommender.recommend(user, k=k, record=False)
+        if why_not is not None:
+            verdict = recommender.why_not(user, why_not, k, placement=placement)
+            return print_json(verdict) if as_json else print(printable(verdict.explanation))
+        slate = recommender.recommend(user, k, placement=placement, record=False)
         if as_json:
             return print_json(slate)
         label = recommender.engine.label
@@ -37,7 +51,10 @@ def stats(data: DataOption, config: ConfigOption = None, as_json: JsonOption = F
         figures = recommender.stats()
     if as_json:
         return print_json(figures)
-    by_type = {f"  {name}": count for name, count in figures.pop("event_types").items()}
-    return print_table(
-        ("figure", "value"), ({"events": figures["events"]} | by_type | figures).items()
-    )
+    rows: list[tuple[str, object]] = []
+    for name, figure in figures.items():
+        if isinstance(figure, dict):
+            rows += [(name, ""), *((f"  {part}", value) for part, value in figure.items())]
+        else:
+            rows.append((name, figure))
+    return print_table(("figure", "value"), rows)

@@ -4,14 +4,14 @@ import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from tidefeed.config.fields import Section
 from tidefeed.config.kafka import Kafka, Source
 from tidefeed.config.learning import Action, Learning, Weights
-from tidefeed.config.placements import Diversity, Explore
+from tidefeed.config.placements import DEFAULT_PLACEMENT, Diversity, Explore, Placement, layered
 from tidefeed.config.server import Server
 from tidefeed.config.storage import Storage
 from tidefeed.config.training import Training
@@ -25,6 +25,7 @@ __all__ = [
     "Explore",
     "Kafka",
     "Learning",
+    "Placement",
     "Server",
     "Source",
     "Storage",
@@ -34,6 +35,7 @@ __all__ = [
 ]
 
 ENV_PREFIX = "TIDEFEED_"
+Checked = TypeVar("Checked", bound=Section)
 
 
 class Config(Section, frozen=True):
@@ -41,10 +43,16 @@ class Config(Section, frozen=True):
     learning: Learning = Learning()
     explore: Explore = Explore()
     diversity: Diversity = Diversity()
+    placements: dict[str, Placement] = {}
     training: Training = Training()
     storage: Storage = Storage()
     server: Server = Server()
     kafka: Kafka = Kafka()
+
+    def placement(self, name: str) -> Placement:
+        """A name with no settings of its own has those of the default placement."""
+        named = self.placements.get(name) or self.placements.get(DEFAULT_PLACEMENT)
+        return named or Placement(diversity=self.diversity, explore=self.explore)
 
 
 ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str] | None
@@ -69,10 +77,31 @@ def load_config(source: ConfigSource = None, **flags: Mapping[str, Any]) -> Conf
             if not isinstance(values, Mapping):
                 raise ConfigError(f"bad setting: `{section}` must be inside a [section]")
             merged[section] = {**merged.get(section, {}), **values}
+    given_placements = merged.pop("placements", {})
+    config = _checked(merged, Config)
+    placements = _inherited(given_placements, config.placement(DEFAULT_PLACEMENT))
+    return msgspec.structs.replace(config, placements=placements)
+
+
+def _inherited(given: Mapping[str, Any], base: Placement) -> dict[str, Placement]:
+    """The default placement is laid over `base`, and each of the others over that."""
+    placements = {}
+    for name in sorted(given, key=lambda name: name != DEFAULT_PLACEMENT):
+        if not isinstance(given[name], Mapping):
+            raise ConfigError(f"bad setting: `{name}` must be inside a [placements.NAME] section")
+        values = layered(msgspec.to_builtins(base), given[name])
+        placements[name] = _checked(values, Placement, f"placements.{name}")
+        base = placements.get(DEFAULT_PLACEMENT, base)
+    return placements
+
+
+def _checked(values: Mapping[str, Any], kind: type[Checked], key: str = "") -> Checked:
     try:
-        return msgspec.convert(merged, Config, strict=False)
+        return msgspec.convert(values, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise ConfigError(f"bad setting: {error}".replace("`$.", "`")) from None
+        cause, _, path = str(error).partition(" - at `$")
+        where = f"{key}{path}".strip(".`")
+        raise ConfigError(f"bad setting: {cause}" + (f" - at `{where}`" if where else "")) from None
 
 
 def _read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -88,7 +117,7 @@ def _from_environment() -> dict[str, dict[str, str]]:
     for name, value in os.environ.items():
         if name.startswith(ENV_PREFIX):
             section, _, key = name.removeprefix(ENV_PREFIX).lower().partition("_")
-            if section not in sections or key not in sections[section].__struct_fields__:
+            if key not in getattr(sections.get(section), "__struct_fields__", ()):
                 raise ConfigError(f"bad setting: the variable {name} names no setting")
             layer.setdefault(section, {})[key] = value
     return layer

@@ -6,9 +6,11 @@ from msgspec import Meta
 
 from tidefeed.config.fields import Count, Positive, Section
 
+ModelName = Literal["sasrec", "bert4rec"]
+
 
 class Training(Section, frozen=True):
-    model: Literal["sasrec", "bert4rec"] = "sasrec"
+    model: ModelName = "sasrec"
     two_tower: bool = False
     seconds: Positive = 90.0
     steps: Count | None = None

@@ -25,8 +25,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 f32: Any = np.float32  # a bare literal would widen a loop to 64 bits
 u64: Any = np.uint64
 
-_FILES = sorted(Path(__file__).parent.rglob("*.py"))
-_SOURCES = b"".join(path.read_bytes() for path in _FILES if path.parent.name != "trained")
+_HERE = Path(__file__).parent
+_FILES = sorted(set(_HERE.rglob("*.py")) - set((_HERE / "trained").rglob("*.py")))
+_SOURCES = b"".join(path.read_bytes() for path in _FILES)
 _VERSION = xxh3_64_hexdigest(_SOURCES + os.environ.get("NUMBA_BOUNDSCHECK", "").encode())[:8]
 # No fastmath: rounding would then depend on what was inlined where, which differs between a process
 # that compiles and one that loads the cache, and their states would drift apart.

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tidefeed.models.kernels import Array, Row, dot, kernel, scramble, u64
+from tidefeed.models.kernels import Array, Row, copy, dot, kernel, scramble, u64
 from tidefeed.models.online import (
     blend,
     counters,
@@ -22,6 +22,7 @@ from tidefeed.models.online.tables import Tables
 from tidefeed.models.online.transformer import Transformer
 
 DISLIKE_PENALTY = 6.0
+INPUTS = ranker.FEATURES + ranker.SITUATION
 # Bits that say why an item is in a list.
 FOLLOWS, NEAR, SESSIONS, TASTE, GROUP, CONTEXT, ALIKE, OWN, SEQUENCE, TRENDING, POPULAR = (
     1 << bit for bit in range(11)
@@ -38,12 +39,15 @@ def begin(
     earlier: Array,
     now: float,
     barred: Array,
+    muted: int,
+    oldest: float,
 ) -> None:
     """Start a query. Its randomness depends on the user and on how far the state has come."""
     scratch, totals, user = work[0], tables.totals[0], asker[0]
     pool = scratch.pool
     session = users.session_of(earlier, 0, now, scratch.rules.idle_seconds)
     retrieval.set_query(pool.query, totals, user, earlier, now, session)
+    pool.query.muted, pool.query.oldest = muted, oldest
     pool.random[0] = scramble(pool.random[0] ^ scramble(totals.clock)) + u64(user.rows)
     p.reset(pool)
     scratch.mixing.is_encoded = False
@@ -57,7 +61,8 @@ def retrieve(tables: Tables, work: Array, reach: Reach, ties: Array, length: int
     retrieval.gather(tables, scratch, reach, ties, min(1 + length // 30, 6))
     pool = scratch.pool
     last = pool.query.recent[0] if pool.query.recents > 0 else 0
-    if tables.shelf[last].has_content and features.coldness(tables.counters[last]) > 0.3:
+    is_cold = features.coldness(tables.counters[last]) > 0.3
+    if is_cold and tables.shelf[last].has_content and not pool.query.muted & p.CONTENT:
         # With no category to look in, only a search of the catalogue finds its like.
         wanted = pool.candidates + length * (tables.shelf[last].categories[0] == 0)
         retrieval.fill(tables, pool, reach, wanted, True, last)
@@ -148,10 +153,12 @@ def vectors_for(tables: Tables, work: Array, ties: Array, ranked: Array, vectors
 
 
 @kernel
-def explain(tables: Tables, work: Array, columns: Array, why: Array) -> None:
-    """Write (item, reason bits, anchor item) for the candidates in `columns`."""
+def explain(tables: Tables, work: Array, columns: Array, why: Array, inputs: Array) -> None:
+    """Write (item, reason bits, anchor item, category), and the ranker's inputs, of `columns`."""
     pool, values = work[0].pool, work[0].sheet.features
     for index, column in enumerate(columns):
+        copy(inputs[index, : ranker.FEATURES], values[:, column])
+        copy(inputs[index, ranker.FEATURES :], work[0].sheet.situation)
         slot = pool.shortlist[column]
         item, evidence = pool.item[slot], pool.evidence[slot]
         follows = pool.anchor[slot] == pool.query.recent[0] and evidence[p.AFTER_LAST] >= 1
@@ -164,7 +171,9 @@ def explain(tables: Tables, work: Array, columns: Array, why: Array) -> None:
             terms = work[0].mixing.terms[column]
             bits |= SEQUENCE * (tables.blend[0].weights[blend.LIFT] * terms[blend.LIFT] > 0.5)
         why[index, 0], why[index, 2] = item, pool.anchor[slot]
-        why[index, 1] = bits | _standing(tables, item, pool.query.clock)
+        if not pool.query.muted & p.TRENDING:
+            bits |= _standing(tables, item, pool.query.clock)
+        why[index, 1], why[index, 3] = bits, tables.shelf[item].categories[0]
 
 
 @kernel
@@ -204,11 +213,3 @@ def resemble(tables: Tables, work: Array, reach: Reach, item: int, length: int) 
             sheet.features[feature, column] = 0
         sheet.features[features.CONTENT, column] = dot(tables.content[item].vector, content)
     return int(pool.candidates)
-
-
-@kernel
-def showable(work: Array, reach: Reach, mask: Array) -> None:
-    """Fill `mask` with whether each item number may be shown in answer to the query."""
-    pool = work[0].pool
-    for item in range(len(mask)):
-        mask[item] = reach.marks[item] < pool.base and p.eligible(pool.query, reach, item)

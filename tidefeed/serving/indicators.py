@@ -7,7 +7,9 @@ import numpy as np
 from tidefeed.models.kernels import Array
 from tidefeed.models.online import counters, ratings
 from tidefeed.models.online.counters import LASTING, STEADY, TREND, count_bound, share_bound
+from tidefeed.serving import reasons
 from tidefeed.serving.messages import Indicator
+from tidefeed.serving.page import Entry
 from tidefeed.state.memory import Memory
 from tidefeed.streams.actions import ACTIONS
 
@@ -27,12 +29,25 @@ def rating_scale(memory: Memory) -> tuple[float, float]:
     return ratings.bounds(memory.totals["ratings"], rules["lowest_rating"], rules["highest_rating"])
 
 
-def indicator(by: Indicator, memory: Memory) -> Array:
-    """The indicator for every item number."""
-    size, clock = len(memory.catalogue.ids), int(memory.totals["clock"])
+def best(by: Indicator, memory: Memory, numbers: Array, length: int) -> list[Entry]:
+    values = _indicator(by, memory, numbers)
+    if len(numbers) > length > 0:
+        kept = values >= np.partition(values, -length)[-length]
+        numbers, values = numbers[kept], values[kept]
+    order = np.argsort(-values, kind="stable")[:length]
+    floor = rating_scale(memory)[0] if by == "rating" else 0
+    phrases = [reasons.FILLER[1], PHRASES[by]]
+    return [
+        Entry(number, memory.catalogue.ids[number], value, [phrases[value > floor]], by, b"")
+        for number, value in zip(numbers[order].tolist(), values[order].tolist(), strict=True)
+    ]
+
+
+def _indicator(by: Indicator, memory: Memory, numbers: Array) -> Array:
+    clock = int(memory.totals["clock"])
 
     def count(column: int, pace: int) -> Array:
-        return counters.column_at(memory.tables.counters[:size], column, pace, clock)
+        return counters.column_at(memory.tables.counters, numbers, column, pace, clock)
 
     values: Array
     match by:
@@ -41,7 +56,7 @@ def indicator(by: Indicator, memory: Memory) -> Array:
             worth = count(counters.WORTH, TREND) - count(counters.BLAME, TREND)
             values = count_bound(visitors) * worth / np.maximum(visitors, 1e-9)
         case "sales":
-            shelf = memory.tables.shelf[:size]
+            shelf = memory.tables.shelf[numbers]
             in_stock = shelf["stocked_for"] + (clock - shelf["stocked_at"]) * ~shelf["withdrawn"]
             # Decay forgets what lies beyond about a half-life / ln 2.
             spell = np.clip(in_stock, _LEAST_SPELL, counters.HALF_LIVES[STEADY] / np.log(2))
@@ -49,8 +64,8 @@ def indicator(by: Indicator, memory: Memory) -> Array:
         case "conversion":
             values = share_bound(count(_PURCHASES, STEADY), count(counters.VISITORS, STEADY))
         case "profit":
-            margins = np.nan_to_num(memory.catalogue.amounts("margin"))
-            values = indicator("conversion", memory) * margins
+            margins = np.nan_to_num(memory.catalogue.amounts("margin")[numbers])
+            values = _indicator("conversion", memory, numbers) * margins
         case "rating":
             lowest, highest = rating_scale(memory)
             share = share_bound(count(counters.RATING_SUM, LASTING), count(counters.RATED, LASTING))

@@ -1,11 +1,12 @@
 """What callers ask for and what they get back, the same in Python and over the network."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
+from tidefeed.config.placements import DEFAULT_PLACEMENT, Boosts, Caps, Filter, Pins
 from tidefeed.errors import InputError
 from tidefeed.streams.events import (
     MAX_LIST_LENGTH,
@@ -21,26 +22,52 @@ from tidefeed.streams.times import to_seconds
 
 MAX_EXCLUDED = 10_000
 Indicator = Literal["trending", "sales", "conversion", "profit", "rating"]
+Cause = Literal[
+    "shown",
+    "unknown",
+    "unavailable",
+    "expired",
+    "unpublished",
+    "too-old",
+    "filtered",
+    "excluded",
+    "earlier-page",
+    "seen",
+    "capped",
+    "not-found",
+    "displaced",
+    "fatigue",
+    "outranked",
+]
 
 
 class ListRequest(Struct, kw_only=True, forbid_unknown_fields=True):
     k: Annotated[int, Meta(ge=0, le=MAX_LIST_LENGTH)] = 10
     now: Instant = None
     exclude: Annotated[list[Id], Meta(max_length=MAX_EXCLUDED)] = []
-    filter: Annotated[dict[Name, Any], Meta(max_length=32)] | None = None
+    filter: Filter | None = None
+    placement: Name = DEFAULT_PLACEMENT
 
     def __post_init__(self) -> None:
         if self.now is not None:
             self.now = to_seconds(self.now, "now")
 
 
-class RecommendRequest(ListRequest, kw_only=True):
+class RuledRequest(ListRequest, kw_only=True):
+    """These rules come on top of the placement's."""
+
+    boosts: Boosts = ()
+    pins: Pins = ()
+    caps: Caps = {}
+
+
+class RecommendRequest(RuledRequest, kw_only=True):
     user_id: Id
-    exclude_seen: bool = True
+    exclude_seen: bool | None = None  # None leaves it to the placement's repeat rules
     record: bool = True
     context_items: Annotated[list[Id], Meta(max_length=MAX_LIST_LENGTH)] = []
     context: Context | None = None
-    placement: Name = "default"
+    candidates: Annotated[list[Id], Meta(max_length=MAX_LIST_LENGTH)] | None = None
     after: Name | None = None
 
     def __post_init__(self) -> None:
@@ -48,7 +75,11 @@ class RecommendRequest(ListRequest, kw_only=True):
         self.user_id = id_text(self.user_id)
 
 
-class SimilarRequest(ListRequest, kw_only=True):
+class WhyNotRequest(RecommendRequest, kw_only=True):
+    item_id: Id
+
+
+class SimilarRequest(RuledRequest, kw_only=True):
     item_id: Id
 
 
@@ -68,6 +99,11 @@ class SlateItem(Struct, frozen=True):
 class Slate(Struct, frozen=True):
     slate_id: str
     items: list[SlateItem]
+
+
+class Verdict(Struct, frozen=True):
+    cause: Cause
+    explanation: str
 
 
 class IngestResult(Struct):

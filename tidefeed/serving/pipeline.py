@@ -1,214 +1,199 @@
 """From a request to a slate. Nothing here changes the state."""
 
-import time
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
-from tidefeed.config import Config
-from tidefeed.errors import InputError
+from tidefeed.config import Config, Diversity, Placement
 from tidefeed.models import stages
-from tidefeed.models.kernels import Array, Row
-from tidefeed.models.online import bandit, cohorts
-from tidefeed.models.online.pool import Reach
-from tidefeed.models.online.users import FACTORS, HISTORY, VISIT
-from tidefeed.models.rerank import dpp, explore, interests
-from tidefeed.serving import indicators, reasons
-from tidefeed.serving.filters import allowed_by
+from tidefeed.models.kernels import Array
+from tidefeed.models.rerank import explore
+from tidefeed.serving import indicators, ranking, reasons
+from tidefeed.serving.filters import Filters
 from tidefeed.serving.messages import (
-    MAX_EXCLUDED,
-    ListRequest,
     RecommendRequest,
+    RuledRequest,
     SimilarRequest,
     Slate,
     SlateItem,
     TopRequest,
 )
-from tidefeed.state.learner import context_cohorts
+from tidefeed.serving.page import Entry, Page
+from tidefeed.serving.placements import check_placements
+from tidefeed.serving.scope import Scope, UserScope
+from tidefeed.serving.shortlist import Shortlist
 from tidefeed.state.memory import Memory
-from tidefeed.state.slates import KEPT_PER_USER
-from tidefeed.state.users import NOBODY
-from tidefeed.streams.records import Served, hash_id
+from tidefeed.streams.records import Served
 
-_POLICIES = {
-    "thompson": bandit.THOMPSON,
-    "ucb": bandit.UCB,
-    "epsilon-greedy": bandit.EPSILON_GREEDY,
-}
+# Fills a shortlist for a list of some length, with the given items, and scores it.
+Finder = Callable[[Shortlist, int, Array], None]
+_NO_ITEMS = np.zeros(0, np.int64)
+_NO_FEATURES = np.full(stages.INPUTS, np.nan, np.float32).tobytes()
+_PLAIN_ORDER = Diversity(kernel="off")
 
 
 class Pipeline:
     def __init__(self, memory: Memory, config: Config) -> None:
+        check_placements(config)
         self._memory, self._config = memory, config
-        self._pool: Row = memory.work[0]["pool"]
-        self._query: Row = self._pool["query"]
-        self._encoded: Array = memory.work[0]["mixing"]["activations"]["query"]
-        self._chances: Array = memory.work[0]["sheet"]["chances"]
+        self._filters = Filters(memory.catalogue)
 
-    def recommend(self, request: RecommendRequest) -> tuple[Slate, Served]:
-        memory, user_id, now = self._memory, str(request.user_id), _now(request)
-        slot = memory.users.find(user_id)
-        reach = self._filter(request, slot, now, self._frame(request, slot))
-        ties = memory.users.ties(slot)
-        stages.retrieve(memory.tables, memory.work, reach, ties, request.k)
-        found = self._consult(slot, reach, request.k)
-        ranked = self._rank(slot, found)
-        columns = self._diversify(ranked, ties, min(request.k, found))
-        items, numbers, personal = self._explain(columns)
-        self._explore(reach, items, numbers)
-        slate = self._slate(items, user_id, request.after, memory.users.row(slot)["rows"])
-        item_ids = [item.item_id for item in items]
+    def recommend(
+        self, request: RecommendRequest, placement: Placement | None = None
+    ) -> tuple[Slate, Served]:
+        scope = self.scope_of(request, placement)
+        return self.slate_of(scope, self.page_of(scope).finished())
+
+    def scope_of(self, request: RecommendRequest, placement: Placement | None = None) -> UserScope:
+        placement = _with_rules(placement or self._config.placement(request.placement), request)
+        return UserScope(self._memory, self._filters, request, placement)
+
+    def page_of(self, scope: UserScope) -> Page:
+        page = _compose(scope, scope.request.k, partial(self.find, scope))
+        for item_id in scope.strangers[: page.room]:
+            source, reason = reasons.STRANGER
+            page.entries.append(Entry(0, item_id, 0.0, [reason], source, _NO_FEATURES))
+        return page
+
+    def find(
+        self, scope: UserScope, shortlist: Shortlist, length: int, also: Array = _NO_ITEMS
+    ) -> None:
+        """Retrieve and rank."""
+        memory = self._memory
+        if len(also):
+            shortlist.add(also)
+        if scope.candidates is not None:
+            shortlist.add(scope.candidates)
+        stages.retrieve(memory.tables, memory.work, shortlist.reach, scope.ties, length)
+        ranking.consult(scope, shortlist.reach, length)
+        shortlist.add_boosted(length)
+        if scope.candidates is None:
+            shortlist.add_trials(length)
+        if len(shortlist):
+            ranking.rank(scope)
+            shortlist.adjust()
+
+    def slate_of(self, scope: UserScope, entries: list[Entry]) -> tuple[Slate, Served]:
+        request, entries = scope.request, _vetted(scope, entries)
+        slate = self._slate(entries, request.user_id, request.after, scope.asker[0]["rows"])
         return slate, Served(
-            user_id, slate.slate_id, item_ids, now, request.placement, request.after, not personal
+            str(request.user_id),
+            slate.slate_id,
+            [entry.item_id for entry in entries],
+            scope.now,
+            request.placement,
+            request.after,
+            fallback=not any(entry.is_personal for entry in entries),
+            context=request.context,
+            models=ranking.versions(scope),
+            sources=[entry.source for entry in entries],
+            scores=[entry.score for entry in entries],
+            features=b"".join([entry.features for entry in entries]),
         )
 
     def similar(self, request: SimilarRequest) -> Slate:
         """Neighbours by cosine, then by content. An unknown item gets what is popular."""
         memory = self._memory
         item = memory.catalogue.numbers.get(str(request.item_id), 0)
-        reach = self._filter(request, NOBODY, _now(request), ([], [item]))
-        found = stages.resemble(memory.tables, memory.work, reach, item, request.k)
-        columns = np.argsort(-self._chances[:found], kind="stable")[: request.k]
-        return self._slate(self._explain(columns)[0], request.item_id)
+        placement = _with_rules(self._config.placement(request.placement), request)
+        scope = Scope(memory, self._filters, request, replace(placement, diversity=_PLAIN_ORDER))
+        scope.barred.append(item)
+
+        def find(shortlist: Shortlist, length: int, also: Array) -> None:
+            shortlist.add(also)
+            shortlist.add_boosted(length)
+            wanted = len(shortlist) + length
+            stages.resemble(memory.tables, memory.work, shortlist.reach, item, wanted)
+            shortlist.adjust()
+
+        entries = _compose(scope, request.k, find).finished()
+        return self._slate(_vetted(scope, entries), request.item_id)
 
     def top(self, request: TopRequest) -> Slate:
-        memory = self._memory
-        reach = self._filter(request, NOBODY, _now(request), ([], [0]))
-        values = indicators.indicator(request.by, memory)
-        showable = np.empty(len(values), np.bool_)
-        stages.showable(memory.work, reach, showable)
-        numbers = np.flatnonzero(showable)
-        if len(numbers) > request.k > 0:
-            cut = np.partition(values[numbers], -request.k)[-request.k]
-            numbers = numbers[values[numbers] >= cut]
-        best = numbers[np.argsort(-values[numbers], kind="stable")[: request.k]].tolist()
-        floor = indicators.rating_scale(memory)[0] if request.by == "rating" else 0
-        phrases = [reasons.FILLER, indicators.PHRASES[request.by]]
-        items = [
-            SlateItem(memory.catalogue.ids[number], value, [phrases[value > floor]])
-            for number, value in zip(best, values[best].tolist(), strict=True)
-        ]
-        return self._slate(items, request.by)
+        memory, placement = self._memory, self._config.placement(request.placement)
+        scope = Scope(memory, self._filters, request, placement)
+        scope.begin()
+        numbers = np.flatnonzero(scope.permits(np.arange(len(memory.catalogue.ids))))
+        return self._slate(indicators.best(request.by, memory, numbers, request.k), request.by)
 
-    def _frame(self, request: RecommendRequest, slot: int) -> tuple[list[int], list[int]]:
-        """Set up the query. Returns the context items, and the items of earlier pages."""
-        memory, query = self._memory, self._query
-        query["exclude_seen"] = request.exclude_seen
-        query["placement"] = cohorts.audience("placement", request.placement)
-        query["contexts"] = context_cohorts([tuple(sorted((request.context or {}).items()))])[0]
-        self._pool["random"] = hash_id(request.user_id)
-        context_items = memory.catalogue.known(request.context_items)
-        if request.after is None:
-            return context_items, []
-        user_id = memory.users.id_of(slot) or str(request.user_id)
-        earlier_pages = memory.slates.items_through(user_id, request.after)
-        if earlier_pages is None:
-            raise InputError(
-                f"`after` must be one of this user's latest {KEPT_PER_USER} recorded slates"
-            )
-        if len(earlier_pages) > MAX_EXCLUDED:
-            raise InputError(f"paging ends after {MAX_EXCLUDED} items")
-        return context_items, earlier_pages
-
-    def _filter(
-        self, request: ListRequest, slot: int, now: float, frame: tuple[list[int], list[int]]
-    ) -> Reach:
-        """Start the query, with everything that may not be shown put out of its reach."""
-        memory, (context_items, also_barred) = self._memory, frame
-        reach = memory.reach(allowed_by(request.filter or {}, memory.catalogue))
-        barred = np.array(
-            memory.catalogue.known(request.exclude) + context_items + also_barred, int
-        )
-        user = memory.users.row(slot)
-        history = _with_context(user["history"][: user["visits"]], context_items, now)
-        stages.begin(
-            memory.tables, memory.work, reach, memory.users.alone(slot), history, now, barred
-        )
-        return reach
-
-    def _consult(self, slot: int, reach: Reach, length: int) -> int:
-        """Add the sequence model's candidates. Returns the length of the shortlist."""
-        memory, model = self._memory, self._memory.model
-        if model.is_active and stages.encode(
-            model.transformer, memory.work, memory.users.alone(slot)
-        ):
-            items = model.near(self._encoded, reach.allowed)
-            stages.nominate(model.transformer, memory.work, reach, items, min(3 * length, 200))
-        return int(self._pool["candidates"])
-
-    def _rank(self, slot: int, found: int) -> Array:
-        """The shortlist's columns, best first."""
-        if found:
-            stages.rank(
-                self._memory.tables,
-                self._memory.work,
-                self._memory.model.transformer,
-                self._memory.users.alone(slot),
-            )
-        return np.argsort(-self._chances[:found], kind="stable")
-
-    def _diversify(self, ranked: Array, ties: Array, length: int) -> Array:
-        settings = self._config.diversity
-        if settings.kernel == "off" or length < 2:
-            return ranked[:length]
-        vectors = np.empty((len(ranked) + interests.SAMPLE, FACTORS), np.float32)
-        count = stages.vectors_for(self._memory.tables, self._memory.work, ties, ranked, vectors)
-        vectors, own = vectors[: len(ranked)], vectors[len(ranked) : count]
-        quality = (self._chances[ranked] / self._chances[ranked[0]]) ** (1 / settings.temperature)
-        shape = dpp.RBF if settings.kernel == "rbf" else dpp.GRAM, settings.alpha, settings.sigma
-        factor = np.empty((settings.window + 2, len(ranked)), np.float32)
-        picks = np.empty(length, np.int64)
-        sliding = settings.mode == "sliding"
-        dpp.select(quality, vectors, shape, settings.window, sliding, factor, picks)
-        interests.cover(vectors, own, picks)
-        return ranked[picks]
-
-    def _explain(self, columns: Array) -> tuple[list[SlateItem], list[int], bool]:
-        """The items with their reasons, their numbers, and whether any reason is personal."""
-        memory, why = self._memory, np.empty((len(columns), 3), np.int64)
-        stages.explain(memory.tables, memory.work, columns, why)
-        ids, label = memory.catalogue.ids, memory.catalogue.label
-        items, numbers, all_bits = [], [], 0
-        for (number, bits, anchor), score in zip(
-            why.tolist(), self._chances[columns].tolist(), strict=True
-        ):
-            items.append(SlateItem(ids[number], score, reasons.in_words(bits, label(anchor))))
-            numbers.append(number)
-            all_bits |= bits
-        return items, numbers, bool(all_bits & stages.PERSONAL)
-
-    def _explore(self, reach: Reach, items: list[SlateItem], numbers: list[int]) -> None:
-        """Put the bandit's picks into `items`, pushing the weakest off the end."""
-        memory, settings = self._memory, self._config.explore
-        positions = np.empty(len(items), np.int64)
-        count = explore.places(self._pool["random"], settings.share, len(items), positions)
-        for position in positions[:count].tolist():
-            policy, taken = _POLICIES[settings.policy], np.array(numbers)
-            number, why = explore.pick(
-                memory.tables, memory.work, reach, policy, settings.epsilon, taken
-            )
-            if number:
-                item = SlateItem(memory.catalogue.ids[number], 0.0, [reasons.EXPLORING[why]])
-                items[position:] = [item, *items[position:-1]]
-                numbers[position:] = [number, *numbers[position:-1]]
-
-    def _slate(self, items: list[SlateItem], *about: object) -> Slate:
+    def _slate(self, entries: list[Entry], *about: object) -> Slate:
         """The id follows from the request and the state, so every replica gives the same."""
-        made_of = (*about, self._memory.totals["clock"], *(item.item_id for item in items))
+        made_of = (*about, self._memory.totals["clock"], *[entry.item_id for entry in entries])
+        items = [SlateItem(entry.item_id, entry.score, entry.reasons) for entry in entries]
         return Slate(xxh3_64_hexdigest("\0".join(map(str, made_of)).encode()), items)
 
 
-def _now(request: ListRequest) -> float:
-    return time.time() if request.now is None else float(request.now)
+def _with_rules(placement: Placement, request: RuledRequest) -> Placement:
+    if not (request.boosts or request.pins or request.caps):
+        return placement
+    return replace(
+        placement,
+        boosts=request.boosts + placement.boosts,
+        pins=request.pins + placement.pins,
+        caps=placement.caps | request.caps,
+    )
 
 
-def _with_context(history: Array, context_items: Sequence[int], now: float) -> Array:
-    """The history as if the user had just visited the context items, the last of them latest."""
-    if not context_items:
-        return history
-    latest = list(dict.fromkeys(reversed(context_items)))[:HISTORY]
-    visits = np.zeros(len(latest), VISIT)
-    visits["item"], visits["time"] = latest, now
-    visits["weight"] = history["weight"].max(initial=1)
-    return np.concatenate([visits, history[~np.isin(history["item"], latest)]])
+def _compose(scope: Scope, length: int, find: Finder) -> Page:
+    page, pins = Page(scope, length), _pins(scope, length)
+    shortlist = Shortlist(scope)
+    find(shortlist, length, np.array(list(pins), np.int64) if pins else _NO_ITEMS)
+    for number, position in pins.items():
+        for entry in shortlist.entries(np.flatnonzero(shortlist.numbers == number)[: page.room]):
+            entry.credit(*reasons.PINNED)
+            page.pin(position, entry)
+    positions, trials = shortlist.trial_positions, shortlist.trials()
+    # Caps can turn away a whole shortlist. The next is of the items that they still let in.
+    while _add_best(page, shortlist) and page.room and scope.placement.caps:
+        shortlist = Shortlist(scope, page.numbers, page.uncapped())
+        find(shortlist, page.room, _NO_ITEMS)
+        # Scores are shares of one shortlist, and these were not good enough for the last.
+        shortlist.scores[:] *= min([1.0, *(entry.score for entry in page.finished())])
+    if trials:
+        _explore(page, positions, trials)
+    return page
+
+
+def _explore(page: Page, positions: list[int], trials: list[Entry]) -> None:
+    shown = set(page.numbers)
+    waiting = (entry for entry in trials if entry.number not in shown)
+    for position in positions:
+        if position - len(page.pinned) in range(explore.PROTECTED, len(page.entries)):
+            any(page.insert(position - len(page.pinned), entry) for entry in waiting)
+
+
+def _pins(scope: Scope, length: int) -> dict[int, int]:
+    """By item number, the pins' rising positions on this page, from 0."""
+    pins: dict[int, int] = {}
+    for pin in sorted(scope.placement.pins, key=lambda pin: pin.position):
+        position = pin.position - 1 - len(scope.earlier_pages)
+        number = scope.memory.catalogue.numbers.get(str(pin.item_id))
+        is_wanted = scope.candidates is None or number in scope.candidates
+        if number and is_wanted and 0 <= position < length:
+            pins.setdefault(number, max(position, max(pins.values(), default=-1) + 1))
+    return pins
+
+
+def _add_best(page: Page, shortlist: Shortlist) -> bool:
+    """False if the shortlist had nothing for the page, pins included."""
+    ranked, placement = shortlist.ranked(), shortlist.scope.placement
+    found = len(ranked)
+    if page.pinned:
+        ranked = ranked[~np.isin(shortlist.numbers[ranked], page.numbers)]
+    if placement.caps:
+        varied = shortlist.diversified(ranked, 3 * page.room, placement.diversity)
+        order = np.concatenate([varied, ranked[~np.isin(ranked, varied)]])
+        columns = order[page.choose(shortlist.numbers[order])]
+    else:
+        columns = shortlist.diversified(ranked, page.room, placement.diversity)
+    page.entries += shortlist.entries(columns)
+    return found > 0
+
+
+def _vetted(scope: Scope, entries: list[Entry]) -> list[Entry]:
+    """The last check, which no rule or model can get round."""
+    permitted = scope.permits(np.array([entry.number for entry in entries], np.int64)).tolist()
+    return [one for one, ok in zip(entries, permitted, strict=True) if ok or one.number == 0]

@@ -1,4 +1,4 @@
-"""Why an item is in a list, in words."""
+"""Why an item is in a list: in words, and by the source that says most for it."""
 
 from functools import cache
 
@@ -6,31 +6,36 @@ from tidefeed.models import stages
 from tidefeed.models.rerank import explore
 
 _PHRASES = {
-    stages.OWN: "viewed before",
-    stages.FOLLOWS: "often follows {}",
-    stages.NEAR: "goes with {}",
-    stages.SEQUENCE: "fits where your session is heading",
-    stages.SESSIONS: "in similar sessions",
-    stages.TASTE: "matches your taste",
-    stages.ALIKE: "like your recent items",
-    stages.GROUP: "popular in your group",
-    stages.CONTEXT: "popular in this context",
-    stages.TRENDING: "trending",
-    stages.POPULAR: "popular",
+    stages.OWN: ("history", "viewed before"),
+    stages.FOLLOWS: ("neighbours", "often follows {anchor}"),
+    stages.NEAR: ("neighbours", "goes with {anchor}"),
+    stages.SEQUENCE: ("sequence", "fits where your session is heading"),
+    stages.SESSIONS: ("sessions", "in similar sessions"),
+    stages.TASTE: ("factors", "matches your taste"),
+    stages.ALIKE: ("content", "like your recent items"),
+    stages.GROUP: ("cohorts", "popular in your group"),
+    stages.CONTEXT: ("cohorts", "popular in this context"),
+    stages.TRENDING: ("trending", "trending{where}"),
+    stages.POPULAR: ("trending", "popular{where}"),
 }
-FILLER = "from the catalogue"
+FILLER = "catalogue", "from the catalogue"
+PINNED = "pins", "pinned"
+STRANGER = "candidates", "nothing is known of it"
 EXPLORING = {
-    explore.LITTLE_KNOWN: "exploring: little known",
-    explore.UNUSUAL_CATEGORY: "exploring: a different category",
+    explore.LITTLE_KNOWN: ("exploration", "exploring: little known"),
+    explore.UNUSUAL_CATEGORY: ("exploration", "exploring: a different category"),
 }
 _MOST = 3
 
 
-def in_words(bits: int, anchor: str) -> list[str]:
-    """`anchor` names the user's own item that says most for this one."""
-    return [phrase.format(anchor) for phrase in _phrases(bits)]
+def in_words(bits: int, anchor: str, category: str | None) -> tuple[str, list[str]]:
+    """The source and the reasons. `anchor` names the user's own item that says most for this."""
+    source, phrases = _phrases(bits)
+    where = "" if category is None else f" in {category}"
+    return source, [phrase.format(anchor=anchor, where=where) for phrase in phrases]
 
 
 @cache
-def _phrases(bits: int) -> list[str]:
-    return [phrase for bit, phrase in _PHRASES.items() if bits & bit][:_MOST] or [FILLER]
+def _phrases(bits: int) -> tuple[str, list[str]]:
+    found = [pair for bit, pair in _PHRASES.items() if bits & bit][:_MOST] or [FILLER]
+    return found[0][0], [phrase for _, phrase in found]

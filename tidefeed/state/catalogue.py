@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import UNSET, UnsetType
 
 from tidefeed.models.kernels import Array
+from tidefeed.models.online.shelf import category_key
 from tidefeed.state.store import Store
 from tidefeed.streams.events import Item
 
@@ -24,6 +25,9 @@ class Catalogue:
         self._holders: dict[tuple[str, Hashable], set[int]] = defaultdict(set)
         self._amounts: dict[str, dict[int, float]] = defaultdict(dict)
         self._columns: dict[str, Array] = {}  # dense copies of the amounts that filters have used
+        self._values: dict[str, dict[int, list[Hashable]]] = {}  # of the fields that caps have used
+        self.category_names: dict[int, str] = {}  # by `category_key`
+        self.changes = 0  # what was derived from the catalogue holds while this stays the same
         for _, stored in store.scan(b"i"):
             entry = _decode_item(stored)
             self._index(self._add(str(entry.item_id)), entry)
@@ -61,6 +65,18 @@ class Catalogue:
         """The items whose `field` is `value`, or is a list with it."""
         return self._holders.get((field, value), set())
 
+    def values(self, field: str) -> Mapping[int, list[Hashable]]:
+        """By item number, the values of a field, for the items that have any."""
+        if field not in self._values:
+            values = defaultdict(list)
+            for (name, value), holders in self._holders.items():
+                for number in holders if name == field else ():
+                    values[number].append(value)
+            if not values:
+                return {}  # not kept, since a request can name any field
+            self._values[field] = dict(values)
+        return self._values[field]
+
     def amounts(self, field: str) -> Array:
         """A numeric field by item number, and NaN where an item has none."""
         column = self._columns.get(field, np.empty(0))
@@ -77,6 +93,7 @@ class Catalogue:
         return self.numbers[item_id]
 
     def _save(self, number: int, entry: Item) -> None:
+        self.changes += 1
         self._store.put(_key(number), msgspec.msgpack.encode(entry))
 
     def _index(self, number: int, entry: Item) -> None:
@@ -86,7 +103,12 @@ class Catalogue:
             if type(value) in (int, float):
                 self._amounts[field][number] = value
                 self._set_column(field, number, value)
-            self._holders[field, value].add(number)
+            holders = self._holders[field, value]
+            if field == "category" and not holders:
+                self.category_names[category_key(str(value))] = str(value)
+            if field in self._values and number not in holders:
+                self._values[field].setdefault(number, []).append(value)
+            holders.add(number)
 
     def _unindex(self, number: int, entry: Item) -> None:
         self.titles.pop(number, None)
@@ -95,9 +117,12 @@ class Catalogue:
             if not self._amounts[field]:
                 del self._amounts[field]
             self._set_column(field, number, np.nan)
+            self._values.get(field, {}).pop(number, None)
             self._holders[field, value].discard(number)
             if not self._holders[field, value]:
                 del self._holders[field, value]
+                if field == "category":
+                    self.category_names.pop(category_key(str(value)), None)
 
     def _set_column(self, field: str, number: int, value: float) -> None:
         if number < len(self._columns.get(field, ())):

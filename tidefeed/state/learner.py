@@ -1,7 +1,8 @@
 """Applying the log to the state, one part after another."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, assert_never
 
 import numpy as np
@@ -138,6 +139,9 @@ class Learner:
         memory, people = self._memory, self._memory.users
         memory.totals["slates"] += len(slates)
         memory.totals["fallback_slates"] += sum(slate.fallback for slate in slates)
+        counted = memory.notes.sources
+        for source, count in Counter(chain.from_iterable(one.sources for one in slates)).items():
+            counted[source] = counted.get(source, 0) + count
         numbers: list[int] = []
         if shown := [slate for slate in slates if slate.items]:
             placement = cohorts.audience("placement", shown[0].placement)
@@ -268,6 +272,7 @@ class Learner:
         rules["lowest_rating"], rules["highest_rating"] = scale
         rules["daily_events"] = learning.daily_events_per_user
         rules["rating_action"] = ACTIONS.index("rating")
+        rules["purchase_action"] = ACTIONS.index("purchase")
         rules["bandit_per_group"] = learning.bandit_per_group
 
 

@@ -33,6 +33,7 @@ class Notes(msgspec.Struct):
 
     settings: Settings
     event_types: dict[str, int] = {}
+    sources: dict[str, int] = {}  # items served, by the source that said most for each
     marks: dict[str, list[int]] = {}
     erased: dict[str, int] = {}  # how often, by a short hash of the id, users were lately forgotten
     versions: list[Activation] = []  # the active one last

@@ -133,6 +133,12 @@ class Served(Tagged):
     placement: str
     after: str | None = None
     fallback: bool = False  # nothing in it came from the user's own activity
+    context: dict[str, str] | None = None
+    variants: dict[str, str] = {}  # by experiment
+    models: list[str] = []  # the versions that were serving
+    sources: list[str] = []  # this and the next two have an entry for each item
+    scores: list[float] = []
+    features: bytes = b""  # the ranker's inputs as they stood: rows of little-endian float32
 
 
 def showings(slates: Sequence[Served]) -> Activity:

@@ -36,13 +36,15 @@ def slate_key(slate: int) -> int:
 
 
 @kernel
-def note_showing(tie: Row, time: float, slate: int, placement: int) -> bool:
+def note_showing(totals: Row, tie: Row, time: float, slate: int, placement: int) -> bool:
     """Whether this showing adds exposure. A slate that is served and then reported adds it once."""
     repeated = slate != 0 and slate == tie.shown_slate
     counts = not repeated and tie.showings < MOST_SHOWINGS
     tie.showings += counts
     if not repeated:
         tie.shown_at, tie.shown_slate, tie.placement = time, slate, placement
+        tie.ignored = min(tie.ignored + 1, 255)
+        totals.shown_items += 1
     return bool(counts)
 
 

@@ -109,11 +109,17 @@ def merit(row: Row, everything: Row) -> float:
     return float(worth / (usual * visitors + 2 * row.counts[BLAME, STEADY]))
 
 
-def column_at(counters: Array, column: int, pace: int, clock: int) -> Array:
-    """One count for every item, decayed to `clock`."""
-    kept: Array = np.exp2((counters["last"] - clock) / HALF_LIVES[pace])
-    kept *= counters["counts"][:, column, pace]
-    return kept
+def column_at(counters: Array, items: Array, column: int, pace: int, clock: int) -> Array:
+    """One count of each of `items`, decayed to `clock`."""
+    counts = np.empty(len(items))
+    _gather(counters, items, column, pace, clock, counts)
+    return counts
+
+
+@kernel
+def _gather(rows: Array, items: Array, column: int, pace: int, clock: int, counts: Array) -> None:
+    for index, item in enumerate(items):
+        counts[index] = count_at(rows[item], column, pace, clock)
 
 
 def count_bound(count: Array) -> Array:

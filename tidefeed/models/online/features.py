@@ -41,6 +41,12 @@ _SCALES = np.full(16, 4, np.float32)
 _SCALES[[p.NEAR_RECENT, p.NEAR_OLD, p.NEAR_DISLIKED]] = 100, 500, 30
 _SCALES[[p.IN_GROUP, p.IN_CONTEXT, p.OWN]] = 200, 200, 30
 _SCALES[[p.VOTES, p.VOTES_NEXT, p.VOTES_FRESH]] = 10
+# The source behind each feature. The pool's evidence needs none: a muted source leaves it at zero.
+_SOURCES = np.zeros(ranker.FEATURES, np.uint8)
+_SOURCES[INTENT : RATING + 1] = p.FACTORS
+_SOURCES[[*range(POPULARITY, LOGGED), POPULARITY_GAP, AGE_GAP]] = p.TRENDING
+_SOURCES[[CATEGORY, CONTENT, COLD_CONTENT]] = p.CONTENT
+_SOURCES[GROUP_LIFT], _SOURCES[REWARD_RATE] = p.COHORTS, p.BANDIT
 
 
 def first_weights() -> Array:
@@ -80,6 +86,9 @@ def describe(tables: Tables, scratch: Row, user: Row) -> None:
         for column in range(count):
             features[index, column] -= mean
     _situation(pool.query, user, sheet)
+    for index in range(ranker.FEATURES * (pool.query.muted != 0)):
+        if pool.query.muted & _SOURCES[index]:
+            clear(features[index, :count])
 
 
 @kernel

@@ -19,6 +19,7 @@ from tidefeed.models.online import (
     ratings,
     retrieval,
     sessions,
+    shelf,
     trail,
     users,
 )
@@ -89,12 +90,12 @@ def _look_ahead(tables: Tables, crowd: Crowd, batch: Batch, following: Row, then
 
 
 @kernel
-def stock(all_totals: Array, shelf: Array, item: int) -> None:
+def stock(all_totals: Array, rows: Array, item: int) -> None:
     """Items are numbered a batch ahead, but one exists only from its first row on."""
     totals = all_totals[0]
     if item > totals.items:
         totals.items = item
-        shelf[item].stocked_at, shelf[item].dirty = totals.clock, 1
+        rows[item].stocked_at, rows[item].dirty = totals.clock, 1
 
 
 @kernel
@@ -123,11 +124,12 @@ def _learn_showing(
         tie.placement = served_at
         return
     slate = bandit.slate_key(row.slate)
-    counts = bandit.note_showing(tie, row.time, slate, served_at or tie.placement)
+    counts = bandit.note_showing(totals, tie, row.time, slate, served_at or tie.placement)
     skew = (
         bandit.CLOCK_SKEW if reported else -1
     )  # what was clicked before it was served is no reward
     reward = bandit.claim_reward(tie, rules.attribution_seconds, skew)
+    totals.clicks += reward
     if counts or reward:
         exposure = bandit.exposure_at(row.position, reported) * counts
         group = user.group * rules.bandit_per_group
@@ -159,12 +161,13 @@ def _learn_interaction(
             retrieval.note_pause(totals, row.time - earlier[0].time)
         if not np.isnan(step.rating):
             ratings.note(totals.ratings, row.value)
+        shelf.note_visit(tables.shelf[step.item], row.time)
         totals.clock += 1
         step.clock = totals.clock
         basket = _learn_step(tables, scratch, user, earlier, session)
         users.wear_out(earlier[: neighbours.WINDOW])
     user.events += 1
-    users.note_opinion(tie, step.weight)
+    users.note_opinion(tie, step.weight, row.time, step.action == rules.purchase_action)
     if step.weight < 0:
         users.drop_visit(user, step.item)
     elif step.weight > 0 and not tie.flags & users.DISLIKED:
@@ -184,6 +187,7 @@ def _weigh(totals: Row, rules: Row, step: Row, value: float) -> None:
 def _reward(tables: Tables, rules: Row, user: Row, tie: Row, row: Row) -> None:
     bandit.note_action(tie, row.time, bandit.slate_key(row.slate))
     if bandit.claim_reward(tie, rules.attribution_seconds, bandit.CLOCK_SKEW):
+        tables.totals[0].clicks += 1
         group, clock = user.group * rules.bandit_per_group, tables.totals[0].clock
         bandit.learn(tables.arms, tables.group_arms, group, tie.item, clock, 0.0, True)
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tidefeed.models.kernels import STRENGTH_BANDS, Array, Row, clear, kernel, strongest
-from tidefeed.models.online.shelf import on_offer
-from tidefeed.models.online.users import HISTORY, STEP
+from tidefeed.models.online.shelf import is_older, on_offer
+from tidefeed.models.online.users import HISTORY, SEEN, STEP
 
 MOST_FOUND = 8192
 MOST_CANDIDATES = 1552  # room for the longest list; no power of two, which would alias in cache
@@ -37,6 +37,8 @@ BARRED = 0  # the slot of every item that may not be shown, so that sources need
 ) = range(16)
 # The ways onto the shortlist: rows of `promise`.
 BY_NEIGHBOURS, BY_SESSIONS, BY_COHORTS = range(3)
+# The bits of `muted`, in the order of `config.placements.ONLINE_SOURCES`.
+NEIGHBOURS, SESSIONS, FACTORS, TRENDING, COHORTS, CONTENT, BANDIT = (1 << bit for bit in range(7))
 
 QUERY = np.dtype(
     [
@@ -44,6 +46,8 @@ QUERY = np.dtype(
         ("clock", "i8"),
         ("exclude_seen", "?"),
         ("restricted", "?"),  # whether any item can be off offer
+        ("muted", "u1"),  # a bit for each source that is switched off
+        ("oldest", "f8"),  # the time before which an item is too old to show, or 0
         ("serial", "u4"),
         ("group", "i4"),
         ("placement", "i4"),
@@ -89,8 +93,13 @@ class Reach(NamedTuple):
 
 
 @kernel
-def reset(pool: Row) -> None:
+def unmark(pool: Row) -> None:
     pool.base += MOST_FOUND
+
+
+@kernel
+def reset(pool: Row) -> None:
+    unmark(pool)
     pool.found, pool.candidates = 1, 0
     pool.listed[BARRED] = True
     clear(pool.evidence[BARRED])
@@ -99,6 +108,13 @@ def reset(pool: Row) -> None:
 @kernel
 def bar(pool: Row, reach: Reach, item: int) -> None:
     reach.marks[item] = pool.base + BARRED
+
+
+@kernel
+def bar_seen(pool: Row, reach: Reach, ties: Array) -> None:
+    for tie in ties:
+        if tie.flags & SEEN:
+            bar(pool, reach, tie.item)
 
 
 @kernel
@@ -125,6 +141,8 @@ def slot_of(pool: Row, reach: Reach, item: int) -> int:
 def eligible(query: Row, reach: Reach, item: int) -> bool:
     if len(reach.allowed) > 0 and not reach.allowed[item]:
         return False
+    if query.oldest != 0 and is_older(reach.shelf[item], query.oldest):
+        return False
     return not query.restricted or on_offer(reach.shelf[item], query.now)
 
 
@@ -134,6 +152,15 @@ def shortlist(pool: Row, slot: int) -> None:
         pool.listed[slot] = True
         pool.shortlist[pool.candidates] = slot
         pool.candidates += 1
+
+
+@kernel
+def column_of(pool: Row, item: int) -> int:
+    """The item's place on the shortlist, or −1."""
+    for column in range(pool.candidates):
+        if pool.item[pool.shortlist[column]] == item:
+            return column
+    return -1
 
 
 @kernel

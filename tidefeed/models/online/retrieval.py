@@ -19,7 +19,7 @@ DISLIKES = 8
 def set_query(query: Row, totals: Row, user: Row, earlier: Array, now: float, session: int) -> None:
     """Describe the user as of `now`. `earlier` is their history, newest first."""
     query.now, query.clock, query.restricted = now, totals.clock, totals.restricted
-    query.serial, query.group = user.serial, user.group
+    query.serial, query.group, query.muted, query.oldest = user.serial, user.group, 0, 0
     query.recents, query.in_session = min(len(earlier), HISTORY), 0
     # A list is asked for right after a click, but the next click comes a pause later.
     query.idle = max(now - earlier[0].time, math.expm1(totals.short_pause)) if len(earlier) else 0
@@ -47,22 +47,25 @@ def gather(tables: Tables, scratch: Row, reach: Reach, ties: Array, depth: int) 
     """Shortlist candidates for the pool's query. The pool has been reset; `depth` scales quotas."""
     pool = scratch.pool
     if pool.query.exclude_seen:
-        for tie in ties:
-            if tie.flags & SEEN:
-                p.bar(pool, reach, tie.item)
+        p.bar_seen(pool, reach, ties)
     else:
         _offer_own(pool, reach, ties)
-    neighbours.retrieve(tables.neighbours, tables.counters, pool, reach)
+    muted = pool.query.muted
+    if not muted & p.NEIGHBOURS:
+        neighbours.retrieve(tables.neighbours, tables.counters, pool, reach)
     _follow_ties(tables, pool, reach, ties)
-    sessions.retrieve(
-        tables.baskets, tables.postings, tables.totals[0], scratch.matches, pool, reach
-    )
-    cohorts.retrieve(tables.cohorts, pool, reach)
+    if not muted & p.SESSIONS:
+        sessions.retrieve(
+            tables.baskets, tables.postings, tables.totals[0], scratch.matches, pool, reach
+        )
+    if not muted & p.COHORTS:
+        cohorts.retrieve(tables.cohorts, pool, reach)
     p.shortlist_best(pool, p.BY_NEIGHBOURS, FROM_NEIGHBOURS * depth)
     p.shortlist_best(pool, p.BY_SESSIONS, FROM_SESSIONS * depth)
     p.shortlist_best(pool, p.BY_COHORTS, FROM_COHORTS * depth)
     for number, most in enumerate(FROM_BOARDS):
-        counters.retrieve(tables.boards[number], pool, reach, most * depth)
+        if not muted & p.TRENDING:
+            counters.retrieve(tables.boards[number], pool, reach, most * depth)
 
 
 @kernel
@@ -88,6 +91,8 @@ def _follow_ties(tables: Tables, pool: Row, reach: Reach, ties: Array) -> None:
             dislikes += 1
             by = 1.0 if tie.flags & DISLIKED else 0.2
             neighbours.spread(lists, rows, pool, reach, tie.item, p.NEAR_DISLIKED, by)
+    if pool.query.muted & p.NEIGHBOURS:
+        return
     old = sample_liked(ties, neighbours.CONTEXT // 2, pool.chosen[:OLD_ITEMS])
     for item in pool.chosen[:old]:
         p.shortlist(pool, neighbours.spread(lists, rows, pool, reach, item, p.NEAR_OLD, 0.1))

@@ -18,6 +18,7 @@ SHELF = row_type(
     ("has_content", "?"),
     ("categories", "i4", CATEGORIES),
     ("published", "f8"),
+    ("debut", "f8"),  # the time of its first visit, or 0
     ("expires", "f8"),  # 0 for never
     ("stocked_at", "i8"),  # the clock when it last became available
     ("stocked_for", "i8"),  # counted events during its earlier spells in stock
@@ -32,6 +33,19 @@ CONTENT = row_type(
 @kernel
 def on_offer(item: Row, now: float) -> bool:
     return not item.withdrawn and item.published <= now and not 0 < item.expires <= now
+
+
+@kernel
+def note_visit(item: Row, time: float) -> None:
+    if item.debut == 0 or time < item.debut:
+        item.debut, item.dirty = time, 1
+
+
+@kernel
+def is_older(item: Row, time: float) -> bool:
+    """By its date of publication, or else its first visit. With neither it is new."""
+    born = item.published if item.published != 0 else item.debut
+    return bool(born != 0 and born < time)
 
 
 def category_key(name: str) -> int:

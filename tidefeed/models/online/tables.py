@@ -35,6 +35,8 @@ TOTALS = row_type(
     ("baskets", "i8"),
     ("slates", "i8"),
     ("fallback_slates", "i8"),
+    ("shown_items", "i8"),
+    ("clicks", "i8"),  # actions that were joined to a showing
     ("footsteps", "i8"),
     ("lessons", "i8"),
     ("quizzes", "i8"),  # examples of new items, whether or not the shortlist had them
@@ -52,6 +54,7 @@ RULES = np.dtype(
         ("highest_rating", "f8"),
         ("daily_events", "i8"),
         ("rating_action", "i8"),
+        ("purchase_action", "i8"),
         ("bandit_per_group", "?"),
     ],
     align=True,

@@ -15,7 +15,7 @@ MOST_TIES = 65_536
 # A tie's allowance is renewed after this many counted events, so a loyal buyer counts again.
 RENEWAL = 1_000_000
 SHOWINGS_PER_EVENT = 40  # a day's allowance of items shown, against that of events
-SEEN, DISLIKED, SKIPPED, REWARDED, UNCLAIMED = 1, 2, 4, 8, 16
+SEEN, DISLIKED, SKIPPED, REWARDED, UNCLAIMED, BOUGHT = 1, 2, 4, 8, 16, 32
 
 VISIT = np.dtype(
     [
@@ -57,6 +57,7 @@ TIE = np.dtype(
         ("acted_slate", "u2"),
         ("placement", "u2"),
         ("showings", "u1"),
+        ("ignored", "u1"),  # showings since the user last acted on it
         ("touches", "u1"),
         ("actions", "u1"),  # a bit for each action already counted
         ("flags", "u1"),
@@ -159,9 +160,10 @@ def _visitors(touches: int) -> float:
 
 
 @kernel
-def note_opinion(tie: Row, weight: float) -> None:
+def note_opinion(tie: Row, weight: float, time: float, is_purchase: bool) -> None:
     """A dislike stands until a stronger action than a click says otherwise."""
-    tie.flags |= SEEN
+    tie.flags |= SEEN | BOUGHT * is_purchase
+    tie.acted_at, tie.ignored = max(tie.acted_at, time), 0
     if weight < 0:
         tie.flags |= DISLIKED if weight <= -1 else SKIPPED
     elif weight > 0:
@@ -270,6 +272,6 @@ def joined_ties(ties: Array, other_ties: Array) -> Array:
     joined[: len(ties)], joined[len(ties) :] = ties, np.delete(other_ties, theirs)
     for field in ("flags", "actions"):
         joined[field][mine] |= other_ties[field][theirs]
-    for field in ("strongest", "shown_at", "acted_at", "showings", "touches"):
+    for field in ("strongest", "shown_at", "acted_at", "showings", "ignored", "touches"):
         joined[field][mine] = np.maximum(joined[field][mine], other_ties[field][theirs])
     return joined[-MOST_TIES:]

@@ -1,5 +1,7 @@
 """Exploration: a few places go to items little is known of, or from categories new to the user."""
 
+import numpy as np
+
 from tidefeed.models.kernels import Array, Row, below, kernel, uniform
 from tidefeed.models.online import bandit
 from tidefeed.models.online import pool as p
@@ -8,9 +10,11 @@ from tidefeed.models.online.pool import Reach
 from tidefeed.models.online.tables import Tables
 
 PROTECTED = 3  # the first positions, which exploration leaves alone
-CONTENDERS = 24
+CONTENDERS = 12
+NOMINEES_PER_PLACE = 4
 WELL_KNOWN = 30.0  # visitors plus exposure
 LITTLE_KNOWN, UNUSUAL_CATEGORY = 1, 2
+NOMINEE = np.dtype([("item", "i4"), ("column", "i4"), ("why", "i4"), ("appeal", "f4")])
 
 
 @kernel
@@ -28,39 +32,43 @@ def places(random: Array, share: float, length: int, positions: Array) -> int:
 
 
 @kernel
-def pick(
-    tables: Tables, work: Array, reach: Reach, policy: int, epsilon: float, taken: Array
-) -> tuple[int, int]:
-    """Let the bandit choose among a random draw of items worth trying. Returns (item, why).
+def nominate(
+    tables: Tables, work: Array, reach: Reach, policy: int, epsilon: float, nominees: Array
+) -> int:
+    """Shortlist the bandit's choices, each from its own random draw of items worth trying.
 
-    Half of the draw leans to the newest items. The item is 0 if none qualifies.
+    Fills the first rows of `nominees`, and returns how many. Half of a draw leans to new items.
     """
-    pool, items = work[0].pool, tables.totals[0].items
+    pool, items, count = work[0].pool, tables.totals[0].items, 0
     query = pool.query
     group = query.group * work[0].rules.bandit_per_group
     wander = uniform(pool.random) < epsilon
-    best, best_appeal, best_why = 0, -1.0, 0
-    for draw in range(CONTENDERS):
-        newer = (
-            int((items + 1) ** uniform(pool.random)) - 1 if draw % 2 else below(pool.random, items)
-        )
-        item = max(items - newer, 1)
-        why, slot = _why(tables, query, item), p.slot_of(pool, reach, item)
-        unwanted = slot == p.BARRED or pool.evidence[slot, p.NEAR_DISLIKED] > 0
-        if why == 0 or unwanted or _among(taken, item):
-            continue
-        wins, losses = bandit.belief(tables.arms, tables.group_arms, group, item, query.clock)
-        appeal = bandit.appeal(policy, wins, losses, wander, pool.random)
-        if appeal > best_appeal:
-            best, best_appeal, best_why = item, appeal, why
-    return best, best_why
+    for _ in range(len(nominees)):
+        best = nominees[count]
+        best.item, best.appeal = 0, -1
+        for draw in range(CONTENDERS):
+            leaning = int((items + 1) ** uniform(pool.random)) - 1
+            item = max(items - (leaning if draw % 2 else below(pool.random, items)), 1)
+            why, slot = _why(tables, query, item), p.slot_of(pool, reach, item)
+            unwanted = slot == p.BARRED or pool.evidence[slot, p.NEAR_DISLIKED] > 0
+            if why == 0 or unwanted or _among(nominees[:count], item):
+                continue
+            wins, losses = bandit.belief(tables.arms, tables.group_arms, group, item, query.clock)
+            appeal = bandit.appeal(policy, wins, losses, wander, pool.random)
+            if appeal > best.appeal:
+                best.item, best.appeal, best.why = item, appeal, why
+        if best.item != 0:
+            p.shortlist(pool, p.slot_of(pool, reach, best.item))
+            best.column = p.column_of(pool, best.item)
+            count += best.column >= 0
+    return count
 
 
 @kernel
-def _among(items: Array, wanted: int) -> bool:
+def _among(nominees: Array, wanted: int) -> bool:
     found = False
-    for item in items:
-        found |= item == wanted
+    for nominee in nominees:
+        found |= nominee.item == wanted
     return found
 
 
