@@ -8,7 +8,7 @@ from tidefeed.config import Diversity
 from tidefeed.models import stages
 from tidefeed.models.kernels import Array
 from tidefeed.models.online import bandit
-from tidefeed.models.online.users import FACTORS
+from tidefeed.models.online.users import FACTORS, SEEN
 from tidefeed.models.rerank import dpp, explore, interests, rules
 from tidefeed.serving import reasons
 from tidefeed.serving.page import Entry
@@ -49,6 +49,9 @@ class Shortlist:
         return scores
 
     def add(self, numbers: Array) -> None:
+        if self._pool["query"]["exclude_seen"]:  # retrieval, which bars those, is yet to come
+            ties = self.scope.ties
+            numbers = numbers[~np.isin(numbers, ties["item"][ties["flags"] & SEEN != 0])]
         rules.enlist(self._memory.work, self.reach, numbers)
 
     def add_boosted(self, length: int) -> None:
