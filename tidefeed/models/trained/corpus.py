@@ -52,6 +52,17 @@ class Corpus:
     def __len__(self) -> int:
         return len(self.items)
 
+    @property
+    def values(self) -> Array:
+        """The ratings, also of a corpus that has none."""
+        unrated = np.broadcast_to(np.float32("nan"), len(self))
+        return unrated if self.ratings is None else self.ratings.astype(np.float32, copy=False)
+
+    @property
+    def rated(self) -> Array:
+        rated: Array = ~np.isnan(self.values)
+        return rated
+
     def select(self, rows: slice | Array) -> Self:
         return replace(
             self,

@@ -19,8 +19,7 @@ class Histories:
         self.users = corpus.users[self.rows].astype(np.int64)
         self.items = corpus.items[self.rows].astype(np.int64)
         self.actions = corpus.actions[self.rows]
-        unrated = np.broadcast_to(np.float32("nan"), len(corpus))
-        self.ratings = unrated if corpus.ratings is None else corpus.ratings[self.rows]
+        self.ratings = corpus.values[self.rows]
         self.places = np.arange(len(corpus))
         self.starts = latest(np.diff(self.users, prepend=-1) != 0)  # of the place's user
         earlier, later = self._repeats()
@@ -42,7 +41,17 @@ class Histories:
 
         The newest is in the last column, and a short context is padded with NOWHERE in front.
         """
-        reach = min(LOOKBACK * length, (places - self.starts[places]).max(initial=0))
+        # Most contexts are simply the events before, and only those with a repeat need a search.
+        contexts = places[:, None] + np.arange(-length, 0)
+        is_own = contexts >= self.starts[places, None]
+        repeats = (self._next_visit.take(contexts, mode="clip") < places[:, None]) & is_own
+        contexts[~is_own] = NOWHERE
+        if (tangled := repeats.any(axis=1)).any():
+            contexts[tangled] = self._search(places[tangled], length)
+        return contexts
+
+    def _search(self, places: Array, length: int) -> Array:
+        reach = min(LOOKBACK * length, (places - self.starts[places]).max())
         before = places[:, None] - np.arange(1, reach + 1)
         held = before >= self.starts[places, None]
         held &= self._next_visit[np.maximum(before, 0)] >= places[:, None]

@@ -1,14 +1,11 @@
 """Item vectors in torch. `content.item_vectors` computes the same in numpy."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from tidefeed.models.trained import content
 from tidefeed.models.trained.corpus import Array, Corpus
-from tidefeed.models.trained.options import Options
-from tidefeed.models.trained.tables import look_up, new_table
+from tidefeed.models.trained.tables import look_up, new_table, sum_tokens
 
 ID_DROPOUT = 0.1
 FIRST_SPREAD = 0.03
@@ -23,42 +20,42 @@ class ItemTower(nn.Module):
     a zero id row, so its content alone places it.
     """
 
-    def __init__(self, corpus: Corpus, options: Options) -> None:
+    def __init__(self, corpus: Corpus, width: int, mlp: bool = False) -> None:
         super().__init__()
-        width = options.width
         self._tokens, self._embeddings = corpus.item_tokens, corpus.item_embeddings
-        self._two_tower = options.two_tower
+        self._mlp = mlp
         self.ids = new_table(corpus.item_count + 1, width)
         if self._tokens is not None:
             self.tokens = new_table(content.VOCABULARY, width)
         if self._embeddings is not None:
             self.projection = nn.Linear(self._embeddings.shape[1], width, bias=False)
             nn.init.zeros_(self.projection.weight)
-        if self._two_tower:
+        if self._mlp:
             self.up = nn.Linear(width, 2 * width, bias=False)
             self.down = nn.Linear(2 * width, width, bias=False)
             nn.init.zeros_(self.down.weight)
 
     def forward(self, items: Array) -> Tensor:
         with torch.autocast("cpu", enabled=False):  # a new shape on every step; see `SIZE_STEP`
-            total = self._embed(items)
-            if self._two_tower:
+            total = torch.add(*self.parts(items))
+            if self._mlp:
                 total = total + self.down(self.up(total).relu())
         return total * total.square().sum(1, keepdim=True).clamp(content.SMALLEST_NORM**2).rsqrt()
 
-    def _embed(self, items: Array) -> Tensor:
+    def parts(self, items: Array) -> tuple[Tensor, Tensor]:
+        """The items' id rows, and what their content adds."""
         rows = self._tensor(items)
         if self.training:
             self._admit(rows)
-        total = look_up(self.ids, rows)
-        if parts := self._content(items):
-            described = torch.stack(parts).sum(dim=0)
-            if self.training:
-                # Hiding some ids teaches content to stand alone, as it must for a new item.
-                hidden = torch.rand_like(total[:, :1]) < ID_DROPOUT
-                total = total * ~(hidden & (described.norm(dim=1, keepdim=True) > FIRST_SPREAD))
-            total = total + described
-        return total
+        ids = look_up(self.ids, rows)
+        if not (parts := self._content(items)):
+            return ids, torch.zeros_like(ids)
+        described = torch.stack(parts).sum(dim=0)
+        if self.training:
+            # Hiding some ids teaches content to stand alone, as it must for a new item.
+            hidden = torch.rand_like(ids[:, :1]) < ID_DROPOUT
+            ids = ids * ~(hidden & (described.norm(dim=1, keepdim=True) > FIRST_SPREAD))
+        return ids, described
 
     @torch.no_grad()
     def _admit(self, rows: Tensor) -> None:
@@ -69,18 +66,10 @@ class ItemTower(nn.Module):
     def _content(self, items: Array) -> list[Tensor]:
         parts = []
         if self._tokens is not None:
-            parts.append(self._sum_tokens(self._tokens[items]))
+            parts.append(sum_tokens(self.tokens, self._tokens[items]))
         if self._embeddings is not None:
             parts.append(self.projection(self._tensor(content.unit(self._embeddings[items]))))
         return parts
-
-    def _sum_tokens(self, tokens: Array) -> Tensor:
-        distinct, indexes = np.unique(tokens[tokens > 0], return_inverse=True)
-        counts = np.count_nonzero(tokens, axis=1)
-        rows = look_up(self.tokens, self._tensor(distinct.astype(np.int64)))
-        starts = self._tensor(counts.cumsum() - counts)
-        sums = functional.embedding_bag(self._tensor(indexes), rows, starts, mode="sum")
-        return sums * self._tensor(content.token_shares(tokens))[:, None]
 
     def _tensor(self, array: Array) -> Tensor:
         return torch.as_tensor(array, device=self.ids.device)

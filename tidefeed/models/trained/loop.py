@@ -63,10 +63,10 @@ class _Run:
         dense = [one for one in learner.parameters() if not isinstance(one, Table)]
         self._adam = torch.optim.AdamW([{"params": dense}], betas=(0.9, 0.98), fused=True)
         self._rows = RowOptimiser(one for one in learner.parameters() if isinstance(one, Table))
-        self._last_step = math.inf
+        self._began = 0, 0.0  # the steps and the share of the budget before the stage
 
     def train(self, stage: Stage) -> None:
-        self._last_step, misses = self._clock.steps + stage.steps, 0
+        self._began, misses = (self._clock.steps, self._clock.spent), 0
         if not (self._clock.steps and self._is_over(stage)):
             for loss in self._stretches(stage):
                 misses = 0 if self.keep_if_better() else misses + 1
@@ -86,7 +86,14 @@ class _Run:
         return gained
 
     def _is_over(self, stage: Stage) -> bool:
-        return self._clock.spent >= stage.until or self._clock.steps >= self._last_step
+        return self._progress(stage) >= 1
+
+    def _progress(self, stage: Stage) -> float:
+        steps, spent = self._began
+        if spent >= stage.until:
+            return 1.0
+        by_budget = (self._clock.spent - spent) / (stage.until - spent)
+        return max(by_budget, (self._clock.steps - steps) / stage.steps)
 
     def _stretches(self, stage: Stage) -> Iterator[float]:
         """Take steps without end, and yield the mean loss whenever a check is due."""
@@ -106,6 +113,7 @@ class _Run:
     def _one_pass(self, stage: Stage) -> Iterator[Tensor]:
         batches = self._learner.losses(stage, self._rng)
         while True:
+            self._learner.progress = self._progress(stage)
             with torch.autocast(self._device, torch.bfloat16, enabled=self._mixed):
                 loss = next(batches, None)
             if loss is None:

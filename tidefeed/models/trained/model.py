@@ -37,6 +37,7 @@ class Learner(nn.Module, ABC):
     def __init__(self, options: GradientOptions) -> None:
         super().__init__()
         self.options, self.curriculum = options, Curriculum(options)
+        self.progress = 0.0  # the share of the stage that is done, by its steps or the budget
 
     def stages(self) -> Iterator[Stage]:
         yield Stage(rate=1.0, until=0.75, patience=3)

@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, get_args, get_origin
+from functools import cached_property
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from tidefeed.errors import InputError
 
@@ -11,8 +12,11 @@ Share = Annotated[float, 0, 1]
 Amount = Annotated[float, 0, 1e6]
 Positive = Annotated[float, 1e-6, 1e6]
 Length = Annotated[int, 1, 256]
-Width = Annotated[int, 2, 1024]
+Width = Annotated[int, 4, 1024]
 Several = Annotated[int, 1, 1000]
+Recency = Annotated[float, 0, 8]
+Dropout = Annotated[float, 0, 0.95]
+Implicit = Literal[False]  # of a method that has no explicit form
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +64,7 @@ class ReadOptions(ModelOptions):
     """What any model that has a `Reader` takes."""
 
     length: Length = 64  # the latest distinct items that are read
-    recency: Annotated[float, 0, 8] = 1.0  # the item n places back weighs n to the minus this
+    recency: Recency = 1.0  # the item n places back weighs n to the minus this
     explicit: bool = False  # learn from the values of ratings
 
 
@@ -72,8 +76,105 @@ class IalsOptions(ReadOptions):
     iterations: Several = 10
 
 
+@dataclass(frozen=True, kw_only=True)
+class SlimOptions(ReadOptions):
+    l1: Positive = 0.1
+    l2: Positive = 50.0
+    candidates: Several = 100  # the items that each is regressed on
+    neighbours: Several = 100  # the weights kept from each
+
+
+@dataclass(frozen=True, kw_only=True)
+class KnnOptions(ReadOptions):
+    neighbours: Several = 100
+    overlap: Several = 1  # the fewest shared cells that count
+    shrinkage: Amount = 5.0  # the overlap at which a correlation counts by half
+    damping: Positive = 0.5  # pulls a predicted rating towards the baseline
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserKnnOptions(KnnOptions):
+    sample: Annotated[int, 1, 100_000] = 200  # the latest users kept of each item
+
+
+@dataclass(frozen=True, kw_only=True)
+class PooledOptions(ReadOptions, GradientOptions):
+    length: Length = 32
+    width: Width = 64
+
+    @property
+    def bytes_per_item(self) -> int:
+        return 2 * super().bytes_per_item
+
+
+@dataclass(frozen=True, kw_only=True)
+class FmOptions(PooledOptions):
+    pairs: str = "history*item history*content traits*item traits*content"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        allowed = FmOptions.pairs.split()
+        if not (given := str(self.pairs).split()) or not set(given) <= set(allowed):
+            raise InputError(f"pairs must be some of {FmOptions.pairs!r}, and is {self.pairs!r}")
+
+    @cached_property
+    def blocks(self) -> dict[tuple[str, ...], tuple[str, ...]]:
+        """The pairs as a sum of products, each of some user groups and some item groups."""
+        blocks: dict[tuple[str, ...], tuple[str, ...]] = {}
+        for item in ("item", "content"):
+            users = tuple(one for one in ("history", "traits") if f"{one}*{item}" in self.pairs)
+            if users:
+                blocks[users] = (*blocks.get(users, ()), item)
+        return blocks
+
+
+@dataclass(frozen=True, kw_only=True)
+class TowerOptions(PooledOptions):
+    gain: Positive = 4.0
+    dropout: Dropout = 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class AutoencoderOptions(PooledOptions):
+    recency: Recency = 0.5
+    dropout: Dropout = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class VaeOptions(AutoencoderOptions):
+    explicit: Implicit = False
+    beta: Share | None = None  # the cap, which is otherwise chosen on the held-out rows
+    passes: Several = 15
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiceOptions(PooledOptions):
+    explicit: Implicit = False
+    alpha: Amount = 0.1  # on the interest and conformity losses
+    beta: Amount = 0.01  # on the discrepancy
+    discrepancy: Literal["dcor", "l1", "l2"] = "dcor"
+    negatives: Literal["pnsm", "uniform"] = "pnsm"
+    margin: Amount = 1.0  # in mean counts of an item
+    decay: Share = 0.9  # of `alpha` and `margin`, after each pass
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.width % 2:
+            raise InputError(f"width must be even, and is {self.width}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphOptions(PooledOptions):
+    length: Length = 16
+    explicit: Implicit = False
+    neighbours: Annotated[int, 1, 16] = 4  # sampled at each hop
+
+
 def _require_kind(name: str, value: object, kind: Any) -> None:
-    if get_origin(kind) is Annotated:
+    if type(None) in get_args(kind):
+        if value is not None:
+            _require_kind(name, value, get_args(kind)[0])
+    elif get_origin(kind) is Annotated:
         number, lowest, highest = get_args(kind)
         is_number = isinstance(value, int | number) and not isinstance(value, bool)
         if not (is_number and lowest <= value <= highest):
@@ -83,4 +184,6 @@ def _require_kind(name: str, value: object, kind: Any) -> None:
         if not isinstance(value, bool):
             raise InputError(f"{name} must be true or false, and is {value!r}")
     elif (choices := get_args(kind)) and value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(choices)}, and is {value!r}")
+        raise InputError(
+            f"{name} must be {' or '.join(map(str, choices)).lower()}, and is {value!r}"
+        )

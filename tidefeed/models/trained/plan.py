@@ -1,7 +1,7 @@
 """What a caller asks of the trainer, and what it gets back."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from time import monotonic
 from typing import NamedTuple, TypeVar
@@ -11,7 +11,6 @@ from tidefeed.models.trained.ranking import Score
 from tidefeed.models.trained.weights import Weights
 
 NOTHING_TO_LEARN = "nothing to learn from: no user has two different items in the training rows"
-NO_RATINGS = "nothing to learn from: `explicit` needs ratings with values in the training rows"
 Round = TypeVar("Round")
 
 
@@ -66,7 +65,7 @@ class Clock:
         if self._progress:
             self._progress(Progress(self.steps, self.seconds, self.spent, loss, gain))
 
-    def rounds(self, rounds: Sequence[Round]) -> Iterator[Round]:
+    def rounds(self, rounds: Iterable[Round]) -> Iterator[Round]:
         """A library's work, a step at a time: the first, and as many more as the budget allows."""
         for one in rounds:
             yield one

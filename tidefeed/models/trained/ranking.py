@@ -50,14 +50,20 @@ class Score(NamedTuple):
 class Holdout:
     """A test of bounded cost: held-out items against the most recently touched ones."""
 
-    def __init__(self, histories: Histories, first_row: int) -> None:
+    def __init__(
+        self,
+        histories: Histories,
+        first_row: int,
+        probes: int = MOST_PROBES,
+        rivals: int = MOST_RIVALS,
+    ) -> None:
         self._histories = histories
-        self.places = histories.probes(first_row, MOST_PROBES)
+        self.places = histories.probes(first_row, probes)
         corpus = histories.corpus
         last_rows = np.full(corpus.item_count + 1, -1)
         np.maximum.at(last_rows, corpus.items, np.arange(len(corpus)))
-        rivals = 1 + np.argsort(last_rows[1:], kind="stable")[-MOST_RIVALS:]
-        self.candidates = np.union1d(rivals, histories.items[self.places])
+        recent = 1 + np.argsort(last_rows[1:], kind="stable")[-rivals:]
+        self.candidates = np.union1d(recent, histories.items[self.places])
 
     def score(self, scorer: Scorer) -> Score:
         ranks = [np.empty(0)]

@@ -40,10 +40,6 @@ class Reading(ABC):
     def best(self, count: int) -> Array:
         """Up to `count` known items, best first. Those of the history are not left out."""
 
-    def rate(self, items: Array) -> Array | None:
-        """Predicted ratings, from a model that has them."""
-        return None
-
 
 class Reader(ABC):
     """Item numbers may be higher than any that the model was trained on."""
@@ -58,13 +54,11 @@ class Reader(ABC):
         """None if the model has nothing to go on. Only DICE heeds `conformity`, where 1 is as
         trained and 0 leaves interest alone.
         """
-        items, actions, ratings = (one[-self.options.length :] for one in history[:3])
-        weights = STRENGTHS[actions] * self._by_age[len(self._by_age) - len(items) :]
-        if not (kept := self.knows(items)).all():
-            items, actions, ratings, weights = (
-                one[kept] for one in (items, actions, ratings, weights)
-            )
-        return self._read(History(items, actions, ratings, history.tokens), weights, conformity)
+        return self._read(*self._legible(history), conformity)
+
+    def rate(self, history: History, items: Array) -> Array | None:
+        """Predicted ratings, from a model that has them."""
+        return None
 
     def knows(self, items: Array) -> Array:
         return self.known[self.rows(items)]
@@ -73,6 +67,12 @@ class Reader(ABC):
         """Where items are in the model's tables. Row 0 stands for any newer one."""
         rows: Array = items * (items < len(self.known))
         return rows
+
+    def _legible(self, history: History) -> tuple[History, Array]:
+        items, actions, ratings = (one[-self.options.length :] for one in history[:3])
+        weights = STRENGTHS[actions] * self._by_age[len(self._by_age) - len(items) :]
+        kept = self.knows(items)
+        return History(items[kept], actions[kept], ratings[kept], history.tokens), weights[kept]
 
     @abstractmethod
     def _read(self, history: History, weights: Array, conformity: float) -> Reading | None:

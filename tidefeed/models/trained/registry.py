@@ -16,16 +16,36 @@ from tidefeed.models.trained.weights import Weights
 class Kind(NamedTuple):
     """Code is named as `module.name`, within this package."""
 
-    trainer: str  # a subclass of `Model`, or a `Solver` function
+    trainer: str  # a subclass of `Model`, or a function like `ials.solve`
     options: type[ModelOptions]
     reader: str | None = None  # None for the sequence models, which kernels read
     library: str | None = None  # the module that training needs, from the extra of the model's name
 
 
+def _solved(module: str, form: type[ModelOptions], reader: str, library: str | None = None) -> Kind:
+    reader = f"collaborative.matrix_readers.{reader}"
+    return Kind(f"collaborative.{module}.solve", form, reader, library)
+
+
+def _pooled(model: str, form: type[ModelOptions], reader: str) -> Kind:
+    return Kind(f"collaborative.{model}", form, f"collaborative.pooled_readers.{reader}")
+
+
 MODELS = {
     "sasrec": Kind("sequence.SasRec", options.Options),
     "bert4rec": Kind("sequence.Bert4Rec", options.Options),
-    "ials": Kind("ials.solve", options.IalsOptions, "ials.IalsReader", "implicit"),
+    "user-knn": _solved("user_knn", options.UserKnnOptions, "UserKnnReader"),
+    "item-knn": _solved("item_knn", options.KnnOptions, "ItemKnnReader"),
+    "slim": _solved("slim", options.SlimOptions, "SlimReader", "sklearn"),
+    "ials": _solved("ials", options.IalsOptions, "IalsReader", "implicit"),
+    "fm": _pooled("fm.FactorisationMachine", options.FmOptions, "FmReader"),
+    "two-tower": _pooled("two_tower.TwoTower", options.TowerOptions, "TwoTowerReader"),
+    "early-fusion": _pooled("early_fusion.EarlyFusion", options.PooledOptions, "EarlyFusionReader"),
+    "dae": _pooled("autoencoders.Dae", options.AutoencoderOptions, "DaeReader"),
+    "standard-vae": _pooled("autoencoders.StandardVae", options.VaeOptions, "VaeReader"),
+    "mult-vae": _pooled("autoencoders.MultVae", options.VaeOptions, "VaeReader"),
+    "dice": _pooled("dice.Dice", options.DiceOptions, "DiceReader"),
+    "graph": _pooled("graph.Graph", options.GraphOptions, "GraphReader"),
 }
 
 

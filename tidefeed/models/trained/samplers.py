@@ -1,12 +1,14 @@
 """What a step learns from: windows of users' histories, and the items that compete in a softmax."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from tidefeed.models.trained.corpus import Array
 from tidefeed.models.trained.histories import NOWHERE, Histories, latest
+
+SMALLEST_SIDE = 20
 
 
 class Windows(NamedTuple):
@@ -64,7 +66,7 @@ class NegativeSampler:
     """A batch's own targets, which are drawn by popularity, and a uniform draw of the rest."""
 
     def __init__(self, pool: Array, targets: Array, count: int) -> None:
-        self._pool, self._count = pool, min(count, len(pool))
+        self._pool, self._targets, self._count = pool, targets, min(count, len(pool))
         self._shares = np.bincount(targets, minlength=pool.max() + 1) / len(targets)
 
     def draw(self, rng: np.random.Generator, targets: Array) -> tuple[Array, Array]:
@@ -77,3 +79,62 @@ class NegativeSampler:
         missed = (1 - self._shares[candidates]) ** len(targets)
         missed *= 1 - self._count / len(self._pool)
         return candidates, np.log1p(-missed).astype(np.float32)
+
+    def few(self, rng: np.random.Generator, count: int) -> tuple[Array, Callable[[Array], Array]]:
+        """`count` items by popularity and as many uniformly, and the logQ of any items."""
+        items = np.r_[rng.choice(self._targets, count), rng.choice(self._pool, count)]
+        return items, lambda some: np.log(self._shares[some] + 1 / len(self._pool), dtype="f4")
+
+
+class PopularitySampler:
+    """PNSM: a negative is far more popular than its positive, or less than half as popular."""
+
+    def __init__(self, pool: Array, targets: Array) -> None:
+        self.counts = np.bincount(targets, minlength=pool.max(initial=0) + 1)
+        self._items = pool[np.argsort(self.counts[pool], kind="stable")]
+        self._sorted = self.counts[self._items]
+        self._usual = len(targets) / max(len(pool), 1)
+
+    def draw(self, rng: np.random.Generator, positives: Array, margin: float) -> Array:
+        """`margin` is in mean counts. A side with few items gives way to the other, or to all."""
+        counts, size = self.counts[positives], len(self._items)
+        below = np.searchsorted(self._sorted, counts / 2)
+        above = size - np.searchsorted(self._sorted, counts + margin * self._usual, "right")
+        has_below, has_above = below >= SMALLEST_SIDE, above >= SMALLEST_SIDE
+        goes_up = has_above & (~has_below | (rng.random(len(counts)) < 0.5))
+        picks = rng.integers(np.where(goes_up, above, np.where(has_below, below, size)))
+        negatives: Array = self._items[np.where(goes_up, size - 1 - picks, picks)]
+        return negatives
+
+
+class GraphSampler:
+    """Neighbours in the graph of users and items. The edges come sorted by user."""
+
+    def __init__(self, users: Array, items: Array, item_bound: int) -> None:
+        self._items_by_user, self._users_by_item = items, users[np.argsort(items, kind="stable")]
+        self._user_starts = np.r_[0, np.bincount(users).cumsum()]
+        self._item_starts = np.r_[0, np.bincount(items, minlength=item_bound).cumsum()]
+
+    def draw(
+        self, items: Array, count: int, rng: np.random.Generator | None, shunned: Array | None
+    ) -> tuple[Array, Array]:
+        """`count` users of each item, as indexes into the second result: `count` items of each.
+
+        An index is −1 for a user who is `shunned`, or if the item has none. Without `rng` the
+        neighbours are evenly spaced, so they depend on nothing but the graph.
+        """
+        users = _spread(self._item_starts, self._users_by_item, items, count, rng)
+        is_real = (self._item_starts[items + 1] > self._item_starts[items])[:, None]
+        if shunned is not None:
+            is_real = is_real & ~np.isin(users, shunned)
+        distinct, indexes = np.unique(users, return_inverse=True)
+        theirs = _spread(self._user_starts, self._items_by_user, distinct, count, rng)
+        return np.where(is_real, indexes, -1), theirs
+
+
+def _spread(
+    starts: Array, members: Array, rows: Array, count: int, rng: np.random.Generator | None
+) -> Array:
+    shares = (np.arange(count) + (rng.random((len(rows), count)) if rng else 0.5)) / count
+    offsets = (shares * (starts[rows + 1] - starts[rows])[:, None]).astype(int)
+    return members.take(starts[rows, None] + offsets, mode="clip")

@@ -36,7 +36,7 @@ class SasRec(Model):
     def __init__(self, histories: Histories, events: int, options: Options) -> None:
         super().__init__(histories, events, options)
         self._form = Form(options.length, self.causal, options.two_tower)
-        self.items = ItemTower(histories.corpus, options)
+        self.items = ItemTower(histories.corpus, options.width, options.two_tower)
         self.backbone = Backbone(options)
         if options.two_tower:
             self.user_tokens = new_table(VOCABULARY, options.width)

@@ -2,9 +2,13 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from tidefeed.models.trained.content import token_shares
+from tidefeed.models.trained.corpus import Array
 
 DECAY = 0.99
 SHRINK = 0.1
@@ -20,6 +24,23 @@ def new_table(rows: int, width: int) -> Table:
 
 def look_up(table: Tensor, rows: Tensor) -> Tensor:
     return functional.embedding(rows, table, sparse=True)
+
+
+def sum_rows(rows: Tensor, indexes: Array, counts: Array, weights: Array) -> Tensor:
+    """A weighted sum of `rows` for each of `counts`, which takes the next so many `indexes`."""
+    starts = counts.cumsum() - counts
+    at, offsets, shares = (
+        torch.as_tensor(one, device=rows.device) for one in (indexes, starts, weights)
+    )
+    return functional.embedding_bag(at, rows, offsets, mode="sum", per_sample_weights=shares)
+
+
+def sum_tokens(table: Tensor, tokens: Array) -> Tensor:
+    """For each row of tokens, their sum over the root of their number."""
+    distinct, indexes = np.unique(tokens[tokens > 0], return_inverse=True)
+    rows = look_up(table, torch.as_tensor(distinct.astype(np.int64), device=table.device))
+    counts = np.count_nonzero(tokens, axis=1)
+    return sum_rows(rows, indexes, counts, np.repeat(token_shares(tokens), counts))
 
 
 class RowOptimiser:
