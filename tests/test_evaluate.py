@@ -15,7 +15,7 @@ from tidefeed.replay.evaluation import split_last, split_time
 from tidefeed.streams.events import Forget, Impression, Interaction, Item, Merge, User
 from tidefeed.streams.records import pack
 
-SMALL = ("--width", 16, "--blocks", 1)
+SMALL = ("--option", "width=16", "--option", "blocks=1")
 
 
 def evaluate(*arguments):
@@ -88,7 +88,16 @@ def test_a_catalogue_lets_a_model_rank_items_that_it_never_trained_on(tmp_path):
         write(tmp_path / "log.csv", rows),
         write(tmp_path / "i.csv", shelved, "item_id,category"),
     )
-    options = ("--split", "time", "--json", "--model", "bert4rec", "--two-tower", *SMALL)
+    options = (
+        "--split",
+        "time",
+        "--json",
+        "--model",
+        "bert4rec",
+        "--option",
+        "two_tower=true",
+        *SMALL,
+    )
     report = json.loads(evaluate(log, "--items", items, *options))
     assert (report["tests"], report["popular"]["hit@10"]) == (80, 0)
     assert report["hit@10"] > 0.8
@@ -143,7 +152,7 @@ def test_item_and_user_events_become_features():
 def test_bad_input_names_its_cause(letters, tmp_path):
     for arguments, message in [
         ((letters, "--model", "gru"), "no model. The models: sasrec, bert4rec, .*popular"),
-        ((letters, "--length", 0), "length must be a whole number from 1"),
+        ((letters, "--option", "length=0"), "length must be a whole number from 1"),
         ((letters, "--predictions", tmp_path / "no" / "p"), "--predictions: cannot write"),
         ((letters, "--predictions", letters), "would overwrite the input"),
         ((letters, "--split", "time", "--event-type", "skip"), "nothing to test"),

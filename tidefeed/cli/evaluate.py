@@ -1,4 +1,4 @@
-"""The command that measures a retrained model on a log."""
+"""The command that measures retrained models on a log."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,13 +19,14 @@ from tidefeed.cli.common import (
     results,
     with_error,
 )
+from tidefeed.cli.model_options import model_names, model_options
 from tidefeed.config import Config, load_config
 from tidefeed.errors import InputError
 
 if TYPE_CHECKING:
     from tidefeed.models.trained import Progress
     from tidefeed.replay.dataset import Dataset
-    from tidefeed.replay.evaluation import Evaluation
+    from tidefeed.replay.evaluation import Accuracy, Evaluation
     from tidefeed.streams.files import FileOptions
 
 
@@ -33,41 +34,58 @@ if TYPE_CHECKING:
 def evaluate(
     file_options: "FileOptions",
     files: Annotated[list[Path], typer.Argument(help="Files of events, in any order.")],
-    model: Annotated[str, typer.Option(help="sasrec, bert4rec or popular.")] = "sasrec",
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="One of `tidefeed models`, popular or all. Several, with commas, are compared.",
+            show_default="sasrec",
+        ),
+    ] = None,
     split: Annotated[
-        Literal["last", "time"],
-        typer.Option(help="Test on each user's last item, or on the last fifth of the log."),
+        Literal["last", "time", "flat"],
+        typer.Option(
+            help="Test on each user's last item, on the last fifth of the log, "
+            "or on late events drawn so that popularity does not help."
+        ),
     ] = "last",
     predictions: Annotated[
         Path | None, typer.Option(help="Write each test's top ten here, as JSON Lines.")
     ] = None,
-    two_tower: Annotated[
-        bool, typer.Option("--two-tower", help="Read user features, and put an MLP over items'.")
-    ] = False,
-    length: Annotated[int, typer.Option(max=200, help="Distinct items in a context.")] = 16,
-    width: Annotated[int, typer.Option(max=1024, help="The size of a vector.")] = 64,
-    blocks: Annotated[int, typer.Option(max=16, help="Transformer blocks.")] = 2,
-    seed: Annotated[int, typer.Option(help="Of the first weights and the batches.")] = 0,
+    option: Annotated[
+        list[str] | None,
+        typer.Option(help="KEY=VALUE for the models that have it, or MODEL.KEY=VALUE. Repeatable."),
+    ] = None,
+    conformity: Annotated[
+        float, typer.Option(help="The weight of DICE's conformity, beside 1 for interest.")
+    ] = 1.0,
     config: ConfigOption = None,
     as_json: JsonOption = False,
     items: reading.ItemsOption = None,
 ) -> None:
-    """Train a model to convergence and test it on held-out events, beside a popular list."""
-    from tidefeed.models.trained import Options
-    from tidefeed.replay import evaluation
+    """Train models to convergence and test them on held-out events, beside a popular list."""
+    from tidefeed.replay.evaluation import Trial
 
-    evaluation.require_model(model)
-    options = Options(length, width, blocks, two_tower=two_tower, seed=seed)
-    dataset = _read(files, items, file_options, load_config(config))
+    settings = load_config(config)
+    chosen = model_options(model_names(model or ["sasrec"]), option or [], settings)
+    if not 0 <= conformity <= 100:
+        raise InputError(f"--conformity must be from 0 to 100, and is {conformity}")
+    if predictions and len(chosen) > 1:
+        raise InputError(f"--predictions takes one model, and there are {len(chosen)}")
+    dataset = _read(files, items, file_options, settings)
     if predictions:
         if predictions.resolve() in (path.resolve() for path in (*files, items) if path):
             raise InputError(f"--predictions would overwrite the input {predictions}")
         _write(predictions, b"")  # so that a bad path fails before the training
-    with _training_status(model) as show:
-        report, lists = evaluation.evaluate(dataset, model, split, options, show)
+    trial, reports = Trial(dataset, split), []
+    for number, (name, options) in enumerate(chosen.items(), 1):
+        with _training_status(f"{name} ({number} of {len(chosen)})") as show:
+            report, lists = trial.evaluate(name, options, conformity, show)
+        reports.append(report)
     if predictions:
         _write(predictions, msgspec.json.Encoder().encode_lines(lists))
-    return print_json(report) if as_json else _print_report(report)
+    if as_json:
+        return print_json({"models": reports} if len(reports) > 1 else report)
+    return _print_reports(reports)
 
 
 def _read(
@@ -94,13 +112,25 @@ def _training_status(model: str) -> Iterator[Callable[["Progress"], None]]:
         yield lambda now: status.update(f"Training {model}: step {now.steps:,}")
 
 
-def _print_report(report: "Evaluation") -> None:
-    if report.steps:
-        results.print(f"Took {report.steps:,} steps in {report.seconds:.0f} s on {report.device}.")
-    results.print(f"Ranked {report.items:,} items for each of {report.tests:,} tests.\n")
-    rows = (
-        (name, f"{one.hit_rate:.4f}", with_error(one.ndcg, one.ndcg_stderr))
-        for name, one in {report.model: report, "popular": report.popular}.items()
-    )
-    print_table(("model", "hit@10", "NDCG@10"), rows)
-    results.print("\n± is one standard error.")
+def _print_reports(reports: Sequence["Evaluation"]) -> None:
+    """Best first, with a column of rating errors if any model predicts ratings."""
+    first, has_ratings = reports[0], any(one.rmse is not None for one in reports)
+    results.print(f"Ranked {first.items:,} items for each of {first.tests:,} tests.\n")
+    rows = [
+        _row(one.model, one, one.popularity, one.seconds, one.rmse)
+        for one in sorted(reports, key=lambda one: -one.ndcg)
+        if one.model != "popular"
+    ]
+    rows.append(_row("popular", first.popular, 1, 0, None))
+    if has_ratings:
+        rows.append(["item mean", "", "", "", "", f"{first.item_mean_rmse:.4f}"])
+    header = ("model", "hit@10", "NDCG@10", "popularity", "seconds", "RMSE")[: 5 + has_ratings]
+    print_table(header, (row[: len(header)] for row in rows))
+    results.print("\n± is one standard error. Popularity is that of the listed items.")
+
+
+def _row(
+    name: str, one: "Accuracy", popularity: float, seconds: float, rmse: float | None
+) -> list[str]:
+    figures = f"{one.hit_rate:.4f}", with_error(one.ndcg, one.ndcg_stderr), f"{popularity:.0%}"
+    return [name, *figures, f"{seconds:.1f}", "" if rmse is None else f"{rmse:.4f}"]

@@ -12,13 +12,22 @@ from msgspec.structs import asdict
 from tidefeed.config import Action
 from tidefeed.errors import InputError
 from tidefeed.models.trained import TOKENS, Corpus, tokenise
-from tidefeed.models.trained.corpus import Array
+from tidefeed.models.trained.corpus import MOST_RATING, Array
 from tidefeed.state.catalogue import merged_attributes
 from tidefeed.streams.actions import ACTIONS, action_of
 from tidefeed.streams.events import Forget, Item, Merge, User
 from tidefeed.streams.records import Activity, Part
 
-_EVENT = np.dtype([("user", "i4"), ("item", "i4"), ("action", "u1"), ("time", "f8"), ("id", "u8")])
+_EVENT = np.dtype(
+    [
+        ("user", "i4"),
+        ("item", "i4"),
+        ("action", "u1"),
+        ("time", "f8"),
+        ("id", "u8"),
+        ("rating", "f4"),
+    ]
+)
 Entries = dict[int, dict[str, Any]]  # by number, the fields that have been stated
 
 
@@ -75,6 +84,7 @@ class _Gatherer:
             item_tokens=_tokens(self._item_entries, item_count + 1),
             item_embeddings=_embeddings(self._item_entries, item_count + 1),
             user_tokens=_tokens(self._user_entries, len(self._users)),
+            ratings=None if np.isnan(events["rating"]).all() else events["rating"],
         )
         return Dataset(corpus, list(self._users), ["", *self._items])
 
@@ -86,6 +96,8 @@ class _Gatherer:
         events["item"] = np.take([self._items[one] for one in activity.items], rows["item"])
         events["action"] = np.take(list(map(ACTIONS.index, actions)), rows["event_type"])
         events["time"], events["id"] = rows["time"], rows["event"]
+        values = rows["value"].clip(-MOST_RATING, MOST_RATING)
+        events["rating"] = np.where(events["action"] == ACTIONS.index("rating"), values, np.nan)
         self._events.append(events)
         self._rows += len(events)
 

@@ -10,10 +10,22 @@ from msgspec.structs import asdict
 
 from tidefeed.errors import InputError
 from tidefeed.intervals import estimate
-from tidefeed.models.trained import MODELS, Budget, Corpus, Options, Progress, Score, Weights
+from tidefeed.models.trained import (
+    MODELS,
+    Budget,
+    Corpus,
+    Fitted,
+    ModelOptions,
+    Progress,
+    Score,
+    Weights,
+    reader_of,
+)
 from tidefeed.models.trained.corpus import NEGATIVE_ACTIONS, Array
 from tidefeed.models.trained.histories import Histories
+from tidefeed.models.trained.options import GradientOptions
 from tidefeed.models.trained.ranking import MOST_PROBES, Scorer, top_items
+from tidefeed.models.trained.trainer import fit, scoring
 from tidefeed.replay.dataset import Dataset
 
 K = 10
@@ -21,7 +33,7 @@ BASELINE = "popular"
 TRAINING_SHARE = 0.8  # of a split by time
 VALIDATION_SHARE = 0.05
 TO_CONVERGENCE = Budget(seconds=math.inf, megabytes=math.inf)
-SplitName = Literal["last", "time"]
+SplitName = Literal["last", "time", "flat"]
 
 
 class Split(NamedTuple):
@@ -43,6 +55,9 @@ class Evaluation(Accuracy):
     tests: int
     items: int
     popular: Accuracy
+    popularity: float  # the listed items' events, as a share of those in `popular`'s lists
+    rmse: float | None  # of the tests' ratings, from a model that predicts them
+    item_mean_rmse: float | None
     steps: int
     seconds: float
     device: str | None
@@ -53,57 +68,89 @@ class Prediction(Struct):
     items: list[str]
 
 
-def require_model(name: str) -> None:
-    if name not in (names := [*MODELS, BASELINE]):
-        raise InputError(f"--model: {name!r} is no model. The models: {', '.join(names)}")
+class Trial:
+    """One split of a log, on which any number of models are tested."""
 
+    def __init__(self, dataset: Dataset, split_name: SplitName) -> None:
+        self._dataset, self._split_name = dataset, split_name
+        self._split = split = SPLITS[split_name](dataset.corpus)
+        if not len(split.tests):
+            raise InputError(
+                f"nothing to test on: among {len(dataset.corpus):,} interactions, --split "
+                f"{split_name} finds no user who goes on to an item that is new to them"
+            )
+        self._counts = _counts(split.known)
+        self._popular = _lists(split, lambda places: np.zeros((len(places), len(self._counts) - 1)))
 
-def evaluate(
-    dataset: Dataset,
-    model: str,
-    split_name: SplitName,
-    options: Options,
-    progress: Callable[[Progress], None] | None = None,
-) -> tuple[Evaluation, Iterator[Prediction]]:
-    split = split_last(dataset.corpus) if split_name == "last" else split_time(dataset.corpus)
-    if not len(split.tests):
-        raise InputError(
-            f"nothing to test on: among {len(dataset.corpus):,} interactions, --split "
-            f"{split_name} finds no user who goes on to an item that is new to them"
+    def evaluate(
+        self,
+        model: str,
+        options: ModelOptions | None,
+        conformity: float = 1.0,
+        progress: Callable[[Progress], None] | None = None,
+    ) -> tuple[Evaluation, Iterator[Prediction]]:
+        split, ids = self._split, self._dataset
+        fitted = None if model == BASELINE else train(model, split, options, progress)
+        lists = model_lists(fitted.weights, split, conformity) if fitted else self._popular
+        own, most = (self._counts[np.concatenate(one)].sum() for one in (lists, self._popular))
+        report = Evaluation(
+            **asdict(accuracy(split, lists)),
+            model=model,
+            split=self._split_name,
+            tests=len(split.tests),
+            items=split.known.item_count,
+            popular=accuracy(split, self._popular),
+            popularity=float(own / max(most, 1)),
+            rmse=model_rmse(fitted.weights, split) if fitted else None,
+            item_mean_rmse=item_mean_rmse(split),
+            steps=fitted.steps if fitted else 0,
+            seconds=fitted.seconds if fitted else 0.0,
+            device=fitted.device if fitted else None,
         )
-    fitted, lists = None, _lists(split, _popularity(split.known))
-    popular = accuracy(split, lists)
-    if model != BASELINE:
-        from tidefeed.models.trained.trainer import fit
+        predictions = (
+            Prediction(ids.user_ids[user], [ids.item_ids[item] for item in items])
+            for user, items in zip(split.histories.users[split.tests], lists, strict=True)
+        )
+        return report, predictions
 
-        known, held = split.known, split.holdout_from
-        fitted = fit(model, known, held, TO_CONVERGENCE, progress=progress, options=options)
-        lists = model_lists(fitted.weights, split)
-    report = Evaluation(
-        **asdict(accuracy(split, lists)),
-        model=model,
-        split=split_name,
-        tests=len(split.tests),
-        items=dataset.corpus.item_count,
-        popular=popular,
-        steps=fitted.steps if fitted else 0,
-        seconds=fitted.seconds if fitted else 0.0,
-        device=fitted.device if fitted else None,
-    )
-    predictions = (
-        Prediction(dataset.user_ids[user], [dataset.item_ids[item] for item in items])
-        for user, items in zip(split.histories.users[split.tests], lists, strict=True)
-    )
-    return report, predictions
+
+def train(
+    model: str,
+    split: Split,
+    options: ModelOptions | None = None,
+    progress: Callable[[Progress], None] | None = None,
+    budget: Budget = TO_CONVERGENCE,
+) -> Fitted:
+    """A model that is solved in one call has no early stop, so it learns from those rows too."""
+    stops_early = issubclass(MODELS[model].options, GradientOptions)
+    held = split.holdout_from if stops_early else len(split.known)
+    return fit(model, split.known, held, budget, progress=progress, options=options)
 
 
 def split_last(corpus: Corpus) -> Split:
-    """Test on each user's last new item. For some users, the one before it stops the training."""
+    """Test on each user's last new item."""
     histories = Histories(corpus)
-    eligible = histories.wanted & histories.has_past
-    tests = _last_of_each_user(histories, eligible)
-    known = ~_from_onwards(histories, tests)
-    spare = _last_of_each_user(histories, eligible & known)
+    tests = _last_of_each_user(histories, histories.wanted & histories.has_past)
+    return _split_users(histories, ~_from_onwards(histories, tests), tests)
+
+
+def split_flat(corpus: Corpus, seed: int = 0) -> Split:
+    """Test on a draw from each user's last fifth, in which popular items are no more common."""
+    histories = Histories(corpus)
+    lengths = np.bincount(histories.users)[histories.users]
+    known = histories.places - histories.starts < np.maximum(TRAINING_SHARE * lengths // 1, 1)
+    is_trained = np.isin(histories.items, histories.items[known])
+    later = np.flatnonzero(~known & histories.wanted & is_trained)
+    counts = np.bincount(histories.items[later])[histories.items[later]]
+    return _split_users(
+        histories, known, later[np.random.default_rng(seed).random(len(later)) < 1 / counts]
+    )
+
+
+def _split_users(histories: Histories, known: Array, tests: Array) -> Split:
+    """For some users, the last new item that is known stops the training."""
+    corpus = histories.corpus
+    spare = _last_of_each_user(histories, histories.wanted & histories.has_past & known)
     count = min(len(spare), MOST_PROBES, int(VALIDATION_SHARE * len(corpus)))
     validation = _from_onwards(histories, np.random.default_rng(0).permutation(spare)[:count])
     training, held = (np.sort(histories.rows[known & one]) for one in (~validation, validation))
@@ -120,11 +167,49 @@ def split_time(corpus: Corpus) -> Split:
     return Split(corpus.select(slice(line)), line - held, histories, tests)
 
 
-def model_lists(weights: Weights, split: Split) -> list[Array]:
-    from tidefeed.models.trained.trainer import scoring
+SPLITS: dict[SplitName, Callable[[Corpus], Split]] = {
+    "last": split_last,
+    "time": split_time,
+    "flat": split_flat,
+}
 
-    with scoring(weights, split.histories, _catalogue(split)) as scorer:
+
+def model_lists(weights: Weights, split: Split, conformity: float = 1.0) -> list[Array]:
+    with scoring(weights, split.histories, _catalogue(split), conformity) as scorer:
         return _lists(split, scorer)
+
+
+def model_rmse(weights: Weights, split: Split) -> float | None:
+    if not MODELS[weights.model].reader or not len(places := rated_tests(split)):
+        return None
+    reader, histories, predicted = reader_of(weights), split.histories, []
+    for part in np.array_split(places, 1 + len(places) // MOST_PROBES):
+        for place, history in zip(part, histories.before(part, reader.options.length), strict=True):
+            if (rating := reader.rate(history, histories.items[place : place + 1])) is None:
+                return None
+            predicted.append(rating)
+    return rmse(split, np.concatenate(predicted))
+
+
+def item_mean_rmse(split: Split) -> float | None:
+    """An item with no rating gets the mean of all."""
+    rated, places = split.known.select(split.known.rated), rated_tests(split)
+    if not len(rated) or not len(places):
+        return None
+    items = split.histories.items[places]
+    sums, counts = (
+        np.bincount(rated.items, one, rated.item_count + 1)[items] for one in (rated.values, None)
+    )
+    return rmse(split, np.where(counts > 0, sums / counts.clip(1), rated.values.mean()))
+
+
+def rated_tests(split: Split) -> Array:
+    return split.tests.compress(~np.isnan(split.histories.ratings[split.tests]))
+
+
+def rmse(split: Split, predicted: Array) -> float:
+    errors = predicted.astype(float) - split.histories.ratings[rated_tests(split)]
+    return math.sqrt(np.square(errors).mean())
 
 
 def accuracy(split: Split, lists: list[Array]) -> Accuracy:
@@ -149,14 +234,14 @@ def _from_onwards(histories: Histories, places: Array) -> Array:
     return onwards
 
 
-def _popularity(known: Corpus) -> Scorer:
+def _counts(known: Corpus) -> Array:
     items = known.items[~np.isin(known.actions, NEGATIVE_ACTIONS)]
-    counts = np.bincount(items, minlength=known.item_count + 1)[1:].astype(np.float32)
-    return lambda places: np.tile(counts, (len(places), 1))
+    return np.bincount(items, minlength=known.item_count + 1)
 
 
 def _catalogue(split: Split) -> Array:
-    return np.arange(1, split.known.item_count + 1)
+    """The most popular first, so those fill a list where a model has nothing to say."""
+    return 1 + np.argsort(-_counts(split.known)[1:], kind="stable")
 
 
 def _lists(split: Split, scorer: Scorer) -> list[Array]:

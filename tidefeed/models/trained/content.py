@@ -3,7 +3,8 @@
 import math
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -51,25 +52,46 @@ def item_vectors(
     Row n of `tokens` and `embeddings` describes `items[n]`. An item of which the model knows
     nothing gets zeros. `ItemTower` states the formula.
     """
-    vectors = np.empty((len(items), weights.metadata["width"]), np.float32)
-    for start in range(0, len(items), _CHUNK):
+    return in_chunks(partial(_tower, weights.arrays), items, tokens, embeddings)
+
+
+def in_chunks(
+    embed: Callable[..., Array], items: Array, tokens: Array | None, embeddings: Array | None
+) -> Array:
+    """Call `embed` on a few items at a time, since it holds a vector for each of their tokens."""
+    vectors = []
+    for start in range(0, max(len(items), 1), _CHUNK):
         part = slice(start, start + _CHUNK)
         described = (None if table is None else table[part] for table in (tokens, embeddings))
-        vectors[part] = _tower(weights.arrays, items[part], *described)
-    return vectors
+        vectors.append(embed(items[part], *described))
+    return np.concatenate(vectors)
+
+
+def item_parts(
+    arrays: Mapping[str, Array], items: Array, tokens: Array | None, embeddings: Array | None
+) -> tuple[Array, Array]:
+    """The items' id rows, and what their content adds."""
+    table = arrays["items.ids"]
+    ids = table[np.where(items < len(table), items, 0)]
+    described = np.zeros_like(ids)
+    if tokens is not None and "items.tokens" in arrays:
+        described += token_sums(arrays["items.tokens"], tokens)
+    projection = arrays.get("items.projection.weight")
+    if embeddings is not None and projection is not None:
+        described += unit(fit_width(embeddings, projection.shape[1])) @ projection.T
+    return ids, described
+
+
+def token_sums(table: Array, tokens: Array) -> Array:
+    used = tokens[:, tokens.any(axis=0)]
+    sums: Array = table[used].sum(axis=1) * token_shares(used)[:, None]
+    return sums
 
 
 def _tower(
     arrays: Mapping[str, Array], items: Array, tokens: Array | None, embeddings: Array | None
 ) -> Array:
-    ids = arrays["items.ids"]
-    total = ids[np.where(items < len(ids), items, 0)]
-    if tokens is not None and "items.tokens" in arrays:
-        used = tokens[:, tokens.any(axis=0)]
-        total += arrays["items.tokens"][used].sum(axis=1) * token_shares(used)[:, None]
-    projection = arrays.get("items.projection.weight")
-    if embeddings is not None and projection is not None:
-        total += unit(fit_width(embeddings, projection.shape[1])) @ projection.T
+    total = np.add(*item_parts(arrays, items, tokens, embeddings))
     if "items.up.weight" in arrays:
         total += np.maximum(total @ arrays["items.up.weight"].T, 0) @ arrays["items.down.weight"].T
     return unit(total)

@@ -63,10 +63,10 @@ class _Run:
         dense = [one for one in learner.parameters() if not isinstance(one, Table)]
         self._adam = torch.optim.AdamW([{"params": dense}], betas=(0.9, 0.98), fused=True)
         self._rows = RowOptimiser(one for one in learner.parameters() if isinstance(one, Table))
-        self._began = 0, 0.0  # the steps and the share of the budget before the stage
+        self._began = 0, 0.0  # the steps and seconds before the stage
 
     def train(self, stage: Stage) -> None:
-        self._began, misses = (self._clock.steps, self._clock.spent), 0
+        self._began, misses = (self._clock.steps, self._clock.seconds), 0
         if not (self._clock.steps and self._is_over(stage)):
             for loss in self._stretches(stage):
                 misses = 0 if self.keep_if_better() else misses + 1
@@ -89,11 +89,14 @@ class _Run:
         return self._progress(stage) >= 1
 
     def _progress(self, stage: Stage) -> float:
-        steps, spent = self._began
-        if spent >= stage.until:
+        """Time counts in whole tenths, so that it changes nothing unless it is short."""
+        clock, (steps, seconds) = self._clock, self._began
+        most_steps = min(stage.steps, stage.until * clock.budget.steps - steps)
+        most_seconds = stage.until * clock.budget.seconds - seconds
+        if min(most_steps, most_seconds) <= 0:
             return 1.0
-        by_budget = (self._clock.spent - spent) / (stage.until - spent)
-        return max(by_budget, (self._clock.steps - steps) / stage.steps)
+        tenths = math.floor(10 * (clock.seconds - seconds) / most_seconds)
+        return max((clock.steps - steps) / most_steps, tenths / 10)
 
     def _stretches(self, stage: Stage) -> Iterator[float]:
         """Take steps without end, and yield the mean loss whenever a check is due."""

@@ -55,10 +55,13 @@ def kind_of(name: str) -> Kind:
     return MODELS[name]
 
 
+def option_names(name: str) -> list[str]:
+    return [field.name for field in fields(kind_of(name).options)]
+
+
 def options_for(name: str, given: Mapping[str, Any] | None = None) -> ModelOptions:
     """The model's defaults, with `given` in place of some."""
-    kind = kind_of(name).options
-    known = [field.name for field in fields(kind)]
+    kind, known = kind_of(name).options, option_names(name)
     if unknown := [key for key in given or {} if key not in known]:
         raise InputError(f"{name} has no option {unknown[0]!r}. Its options: {', '.join(known)}")
     try:

@@ -137,4 +137,5 @@ def _spread(
 ) -> Array:
     shares = (np.arange(count) + (rng.random((len(rows), count)) if rng else 0.5)) / count
     offsets = (shares * (starts[rows + 1] - starts[rows])[:, None]).astype(int)
-    return members.take(starts[rows, None] + offsets, mode="clip")
+    drawn: Array = members.take(starts[rows, None] + offsets, mode="clip")
+    return drawn

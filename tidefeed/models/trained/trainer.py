@@ -61,11 +61,13 @@ def score(weights: Weights, corpus: Corpus, holdout_from: int) -> Score:
 
 
 @contextmanager
-def scoring(weights: Weights, histories: Histories, candidates: Array) -> Iterator[Scorer]:
+def scoring(
+    weights: Weights, histories: Histories, candidates: Array, conformity: float = 1.0
+) -> Iterator[Scorer]:
     """A model that has a reader is scored through it, as it is served."""
     kind = kind_of(weights.model)
     if kind.reader:
-        yield reader_scorer(reader_of(weights), histories, candidates)
+        yield reader_scorer(reader_of(weights), histories, candidates, conformity)
         return
     import torch
 

@@ -16,8 +16,8 @@ from tidefeed.models.trained.corpus import Array
 @dataclass(frozen=True)
 class Weights:
     model: str
-    arrays: dict[str, Array]  # float32
-    metadata: dict[str, Any]  # the fields of `Options`
+    arrays: dict[str, Array]
+    metadata: dict[str, Any]  # the fields of its `ModelOptions`
 
     @property
     def finite(self) -> bool:

@@ -1,6 +1,6 @@
 """DICE (Zheng et al. 2021): half of each vector is for interest, and half for conformity."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -36,7 +36,7 @@ def _centred_distances(rows: Tensor) -> Tensor:
     return distances - distances.mean(0) - distances.mean(1, keepdim=True) + distances.mean()
 
 
-DISCREPANCIES = {
+DISCREPANCIES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "dcor": distance_correlation,
     "l1": lambda one, other: -(one - other).abs().mean(),
     "l2": lambda one, other: -(one - other).square().mean(),
@@ -71,7 +71,7 @@ class Dice(Pooled):
             rivals = rng.choice(self.pool, len(wanted) * NEGATIVES)
         rivals = rivals.reshape(-1, NEGATIVES)
         queries, vectors = self.queries(bags), self.vectors(np.column_stack([wanted, rivals]))
-        halves = (queries[:, None] * vectors).unflatten(2, (2, -1)).sum(dim=3)
+        halves = torch.unflatten(queries[:, None] * vectors, 2, (2, -1)).sum(dim=3)
         interest, conformity = (halves[:, :1] - halves[:, 1:]).unbind(dim=2)
         counts = self.sampler.counts
         causal = causal_loss(

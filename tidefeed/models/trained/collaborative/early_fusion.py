@@ -47,7 +47,7 @@ class EarlyFusion(Pooled):
         return (queries + vectors).relu_() @ self.output
 
     def match(self, queries: Tensor, vectors: Tensor) -> Tensor:
-        parts = queries.split(max(2**15 // len(vectors), 1))
+        parts = torch.split(queries, max(2**15 // len(vectors), 1))
         return torch.cat([self.match_pairs(part[:, None], vectors) for part in parts])
 
     def ranking_loss(self, places: Array, rng: np.random.Generator) -> Tensor:

@@ -24,7 +24,7 @@ def feedback(corpus: Corpus, explicit: bool = False) -> tuple[csr_matrix, dict[s
     strengths, arrays = STRENGTHS[corpus.actions].clip(0), {}
     if explicit:
         baseline = Baseline.of(corpus)
-        strengths, arrays = strengths * baseline.liking(corpus.values), baseline.arrays()
+        strengths, arrays = strengths * baseline.liking(corpus.values).clip(0), baseline.arrays()
     matrix = _latest_cells(corpus, strengths)
     matrix.eliminate_zeros()
     matrix = matrix[np.diff(matrix.indptr) > 1]  # one item alone says nothing of another

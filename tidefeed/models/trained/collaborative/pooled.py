@@ -23,7 +23,7 @@ from tidefeed.models.trained.histories import NOWHERE, Histories
 from tidefeed.models.trained.layers import softmax_loss
 from tidefeed.models.trained.model import Model, Stage
 from tidefeed.models.trained.options import PooledOptions
-from tidefeed.models.trained.ranking import Scorer, columns_of
+from tidefeed.models.trained.ranking import LAST, Scorer, columns_of
 from tidefeed.models.trained.reader import KNOWN, STRENGTHS, VECTORS, recency_weights
 from tidefeed.models.trained.samplers import NegativeSampler
 from tidefeed.models.trained.tables import Table, look_up, new_table, sum_rows, sum_tokens
@@ -55,6 +55,8 @@ class Pooled(Model):
         corpus = histories.corpus
         self.known = np.zeros(corpus.item_count + 1, bool)
         self.known[self.pool] = True
+        if options.explicit:
+            self.baseline = Baseline.of(corpus.select(slice(events)))
         self._by_age = recency_weights(options)
         self._user_tokens = corpus.user_tokens if self.reads_content else None
         if self._user_tokens is not None:
@@ -115,7 +117,7 @@ class Pooled(Model):
             scores = self.match(self.queries(self.bags(places)), vectors).cpu().numpy()
             if self.options.explicit:
                 scores = self.baseline.rate(candidates, scores)
-            scores[:, ~is_known] = -np.inf
+            scores[:, ~is_known] = LAST
             return scores
 
         return score
@@ -145,10 +147,6 @@ class Pooled(Model):
         """The item of each training target."""
         items: Array = self.histories.items[self.targets & (self.histories.rows < self.events)]
         return items
-
-    @cached_property
-    def baseline(self) -> Baseline:
-        return Baseline.of(self.histories.corpus.select(slice(self.events)))
 
     def bags(self, places: Array) -> Bags:
         return self.bags_of(places, self.histories.contexts(places, self.options.length))

@@ -5,10 +5,11 @@ from abc import abstractmethod
 import numpy as np
 
 from tidefeed.models.trained.collaborative.ratings import Baseline, Predictions
-from tidefeed.models.trained.content import token_shares
+from tidefeed.models.trained.content import in_chunks, item_parts, item_vectors, token_sums
 from tidefeed.models.trained.corpus import Array
 from tidefeed.models.trained.options import FmOptions, TowerOptions
 from tidefeed.models.trained.reader import VECTORS, DotReading, History, Reader, Reading, largest
+from tidefeed.models.trained.weights import Weights
 
 SHORTLIST = 20  # items scored exactly for each that is wanted
 
@@ -61,7 +62,7 @@ class PooledReader(Reader):
     def _traits(self, tokens: Array | None) -> Array | None:
         if tokens is None or "user_tokens" not in self.arrays or not tokens.any():
             return None
-        traits: Array = self.arrays["user_tokens"][tokens].sum(axis=0) * token_shares(tokens[None])
+        traits: Array = token_sums(self.arrays["user_tokens"], tokens[None])[0]
         return traits
 
 
@@ -74,6 +75,18 @@ class FmReader(PooledReader):
         blocks = [sum(groups[name][:-2] for name in names) for names in self.options.blocks]
         return np.concatenate([*blocks, [history[-2] + groups["traits"][-2], 1]])
 
+    def embed(self, items: Array, tokens: Array, embeddings: Array) -> Array:
+        """Vectors also for items newer than the weights. One with nothing to go on gets zeros."""
+        return in_chunks(self._embed, items, tokens, embeddings)
+
+    def _embed(self, items: Array, tokens: Array, embeddings: Array) -> Array:
+        ids, content = item_parts(self.arrays, items, tokens, embeddings)
+        groups, both = {"item": ids, "content": content}, ids + content
+        blocks = [
+            sum(groups[name][:, :-2] for name in names) for names in self.options.blocks.values()
+        ]
+        return np.column_stack([*blocks, both.any(axis=1), both[:, -1]])
+
 
 class TwoTowerReader(PooledReader):
     options: TowerOptions
@@ -82,6 +95,10 @@ class TwoTowerReader(PooledReader):
         pooled = self._pooled(items, shares, VECTORS)
         pooled = self.options.gain * (pooled if traits is None else pooled + traits)
         return pooled + self._linear("down", np.maximum(self._linear("up", pooled), 0))
+
+    def embed(self, items: Array, tokens: Array, embeddings: Array) -> Array:
+        """Vectors also for items newer than the weights. One with nothing to go on gets zeros."""
+        return item_vectors(Weights("two-tower", dict(self.arrays), {}), items, tokens, embeddings)
 
 
 class DaeReader(PooledReader):

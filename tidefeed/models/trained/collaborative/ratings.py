@@ -41,7 +41,7 @@ class Baseline(NamedTuple):
     def excess(self, items: Array, ratings: Array) -> Array:
         """How far ratings are above their items' means. One off the scale counts as its end."""
         lowest, highest, spread = self.scale
-        excess: Array = (ratings.clip(lowest, highest) - self.means[items]) / spread
+        excess: Array = (ratings.clip(lowest, highest) - self._means_of(items)) / spread
         return excess
 
     def split(self, items: Array, ratings: Array) -> tuple[Array, Array]:
@@ -54,14 +54,17 @@ class Baseline(NamedTuple):
 
     def rate(self, items: Array, excess: Array) -> Array:
         """Unclipped, so that the best items do not tie."""
-        ratings: Array = self.means[items] + self.scale[2] * excess
+        ratings: Array = self._means_of(items) + self.scale[2] * excess
         return ratings
 
     def liking(self, ratings: Array) -> Array:
-        """From 0 to 2, for a model that weighs cells. 1 is the mean rating, or none."""
+        """A factor on a cell: 1 at the mean rating or with none, and 0 a deviation under."""
         lowest, highest, spread = self.scale
         above = (ratings.clip(lowest, highest) - self.means[0]) / spread
-        return np.where(np.isnan(above), np.float32(1), (1 + above / 2).clip(0, 2))
+        return np.where(np.isnan(above), np.float32(1), (1 + above).clip(-0.5, 2))
+
+    def _means_of(self, items: Array) -> Array:
+        return self.means.take(items * (items < len(self.means)))
 
 
 class Predictions(Reading):
