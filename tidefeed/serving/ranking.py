@@ -8,7 +8,7 @@ from tidefeed.serving.scope import Scope
 def consult(scope: Scope, reach: Reach, length: int) -> None:
     """Add the sequence model's candidates to the shortlist."""
     memory, model = scope.memory, scope.memory.model
-    if not model.is_active or not scope.placement.uses(memory.notes.versions[-1].model):
+    if not model.is_active or (memory.notes.versions and not versions(scope)):
         return
     if stages.encode(model.transformer, memory.work, scope.asker):
         items = model.near(memory.work[0]["mixing"]["activations"]["query"], reach.allowed)
