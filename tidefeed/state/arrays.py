@@ -7,9 +7,10 @@ import numpy as np
 from tidefeed.models.kernels import Array
 from tidefeed.models.online import features, ranker
 from tidefeed.models.online.tables import LAYOUT, PER_ITEM, Tables
-from tidefeed.state.store import Store
+from tidefeed.state.store import Changes, Store
 
 FIRST_CAPACITY = 1024
+_PAGES_PER_RUN = 64
 
 
 def load_tables(store: Store, items: int) -> Tables:
@@ -42,15 +43,21 @@ def grown(array: Array, length: int) -> Array:
     return longer
 
 
-def changed_pages(tables: Tables, items: int) -> Iterator[tuple[bytes, bytes]]:
-    """Each page that holds a dirty row, as (key, value). Clears the flags."""
+def changed_pages(tables: Tables, items: int) -> Iterator[Changes]:
+    """The pages that hold a dirty row, in small runs. Each run's flags are cleared as it is made.
+
+    Learning may go on between runs. A later pass finds whatever it changes.
+    """
     for name, table in tables._asdict().items():
         flags = table["dirty"][: LAYOUT[name][1] or items + 1]
-        dirty = np.flatnonzero(flags)
-        flags[dirty] = 0
         pages, prefix = _pages(table), _prefix(name)
-        for number in dict.fromkeys((dirty // (len(table) // len(pages))).tolist()):
-            yield prefix + number.to_bytes(4), pages[number].tobytes()
+        flags_by_page = table["dirty"].reshape(len(pages), -1)
+        dirty = np.flatnonzero(flags) // flags_by_page.shape[1]
+        dirty = dirty[np.diff(dirty, prepend=-1) > 0]
+        for start in range(0, len(dirty), _PAGES_PER_RUN):
+            run = dirty[start : start + _PAGES_PER_RUN]
+            flags_by_page[run] = 0
+            yield [(prefix + page.to_bytes(4), pages[page].tobytes()) for page in run.tolist()]
 
 
 def _pages(table: Array) -> Array:

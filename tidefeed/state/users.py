@@ -14,18 +14,28 @@ from tidefeed.models.online import crowd
 from tidefeed.models.online.crowd import Crowd
 from tidefeed.models.online.users import TIE, USER, VISIT
 from tidefeed.state.arrays import grown
-from tidefeed.state.store import Store
+from tidefeed.state.store import Changes, Store
 
 NOBODY = 0  # the slot of a blank row, which stands for any unknown user
 _ALIAS = b">"  # starts a stored alias; a stored row starts with its cleared dirty flag
 _MOST_HOT_TIES_EACH = 64  # on average, before the cache counts as full
+_MOST_FORMER = 1024
+_ROWS_PER_RUN = 256
 
 
 class Profile(msgspec.Struct):
     group: str | None = None
     attributes: dict[str, Any] = {}
     aliases: list[str] = []
+    former_aliases: list[str] = []  # the log may still have this user's rows under them
     serials: list[int] = []  # of the users merged into this one, whose baskets it now owns
+
+    def release(self, user_ids: list[str]) -> None:
+        self.aliases = [alias for alias in self.aliases if alias not in user_ids]
+        self.add_former(user_ids)
+
+    def add_former(self, user_ids: list[str]) -> None:
+        self.former_aliases = [*dict.fromkeys(self.former_aliases + user_ids)][-_MOST_FORMER:]
 
 
 class Users:
@@ -98,10 +108,17 @@ class Users:
             self.row(slot)["dirty"] = 0
         self._store.put(_row_key(user_id), None if to is None else _ALIAS + to.encode())
 
-    def changed_rows(self) -> Iterator[tuple[bytes, bytes]]:
-        """Each dirty user as (key, value), without the unused part of the history."""
+    def changed_rows(self) -> Iterator[Changes]:
+        """The dirty users, in small runs. Learning may go on between runs."""
+        dirty = np.flatnonzero(self.crowd.users["dirty"][: len(self._ids)])
+        for start in range(0, len(dirty), _ROWS_PER_RUN):
+            yield list(self._packed(dirty[start : start + _ROWS_PER_RUN]))
+
+    def _packed(self, slots: Array) -> Iterator[tuple[bytes, bytes]]:
+        """Those still dirty, without the unused part of the history. Clears their flags."""
         rows = self.crowd.users[: len(self._ids)]
-        dirty = np.flatnonzero(rows["dirty"])
+        slots = slots[slots < len(rows)]
+        dirty = slots[rows["dirty"][slots] != 0]
         rows["dirty"][dirty] = 0
         row_bytes, tie_bytes = rows.view(np.uint8).data, self.crowd.ties.view(np.uint8).data
         for slot, visits, start, ties in zip(
