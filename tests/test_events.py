@@ -110,7 +110,7 @@ def test_any_field_of_any_event_can_hold_anything(rec):
     check()
     digest = rec.engine.digest()
     with tidefeed.Recommender(rec.folder / "copy") as copy:
-        copy.commit(list(rec.log.read(1)))
+        copy.commit(list(rec.log.replay(1)))
         assert copy.engine.digest() == digest
 
 

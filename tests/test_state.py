@@ -13,7 +13,7 @@ from scenes import START, act, ids, medley, tastes
 
 import tidefeed
 from tidefeed.state import learner, store
-from tidefeed.streams.rocks import open_rocksdb
+from tidefeed.state.rocks import open_rocksdb
 
 ROWS = 400
 NOW = START + 10**6

@@ -29,6 +29,7 @@ from tidefeed.serving.messages import (
 )
 from tidefeed.serving.pipeline import Pipeline
 from tidefeed.serving.why_not import why_not
+from tidefeed.state import export
 from tidefeed.state.learner import Learner, Step, steps
 from tidefeed.state.live_model import LiveModel
 from tidefeed.state.memory import Memory
@@ -72,12 +73,15 @@ class Engine:
 
     def learn(self, record: Record) -> IngestResult:
         result = IngestResult()
-        with self._changing():
+        with self.changing():
+            self.memory.forgotten.clear()
             for step in steps(record.parts):
                 accepted, duplicates = self._learner.learn(step)
                 result.accepted += accepted
                 result.duplicates += duplicates
                 self.unsaved_rows += _cost(step)
+            if self.memory.forgotten:  # erasure from the files starts from a checkpoint
+                self.unsaved_rows += self._config.storage.checkpoint_rows
             self.position += 1
         return result
 
@@ -125,6 +129,16 @@ class Engine:
         numbers = ties["item"][ties["flags"] & SEEN != 0].tolist()
         return [self.memory.catalogue.ids[number] for number in numbers]
 
+    def session(self, user_id: str) -> list[dict[str, Any]]:
+        """The user's latest visits, newest first, with titles, actions and times."""
+        self.require_whole()
+        return export.recent_visits(self.memory, user_id)
+
+    def export(self, user_id: str) -> dict[str, Any]:
+        """All that the state holds about the user who goes by this id."""
+        self.require_whole()
+        return export.held_state(self.memory, user_id)
+
     def label(self, item_id: str) -> str:
         catalogue = self.memory.catalogue
         return catalogue.titles.get(catalogue.numbers.get(item_id, 0), "")
@@ -148,7 +162,7 @@ class Engine:
 
         Without `to_disk` it waits in RocksDB's write buffer, which suits frequent checkpoints.
         """
-        with self._changing():
+        with self.changing():
             self.memory.checkpoint(self.position)
             if to_disk:
                 self.memory.store.flush(wait=False)
@@ -187,7 +201,7 @@ class Engine:
         self.memory.store.close()
 
     @contextmanager
-    def _changing(self) -> Iterator[None]:
+    def changing(self) -> Iterator[None]:
         self.require_whole()
         self.is_torn = True
         yield

@@ -11,6 +11,7 @@ from typing import Any, Self, Unpack
 
 from tidefeed.config import ConfigSource, load_config
 from tidefeed.engine import Engine
+from tidefeed.erasure import Eraser
 from tidefeed.errors import InputError, StorageError
 from tidefeed.serving.arguments import ListArguments, RecommendArguments, RuledArguments
 from tidefeed.serving.messages import (
@@ -26,7 +27,8 @@ from tidefeed.serving.messages import (
     WhyNotRequest,
     parse_request,
 )
-from tidefeed.streams.events import Rejection, validate
+from tidefeed.state.export import logged_rows
+from tidefeed.streams.events import Rejection, checked_id, validate
 from tidefeed.streams.log import LocalLog
 from tidefeed.streams.records import Activation, Record, pack, shared_log_of
 from tidefeed.training.refresh import Progress, Refresh, earlier_version
@@ -51,8 +53,11 @@ class Recommender:
             self.engine = Engine(self.folder / "state", self.config, read_only)
             opened.callback(self.engine.close)
             if shared_log_of(self.engine.marks) is None:
-                self.log = LocalLog(self.folder / "log", read_only)
+                self.log = LocalLog(self.folder / "log", read_only, self.config.storage)
                 opened.callback(self.log.close)
+                if not read_only:
+                    self._eraser = Eraser(self.engine, self.log, self.config.storage.erase_seconds)
+                    opened.callback(self._eraser.close)
                 self._recover()
             elif not read_only:
                 raise StorageError(
@@ -135,6 +140,19 @@ class Recommender:
         with self._lock:
             return self.engine.stats()
 
+    def session(self, user_id: str | int) -> list[dict[str, Any]]:
+        with self._lock:
+            return self.engine.session(checked_id(user_id))
+
+    def export(self, user_id: str | int) -> dict[str, Any]:
+        """All that is held about a user. Other threads are served while the log is searched."""
+        with self._lock:
+            held = self.engine.export(checked_id(user_id))
+        if shared_log_of(self.engine.marks) is None:
+            user_ids = {held["user_id"], *held["merged_ids"]}
+            held["log"] = logged_rows(self.log.naming(user_ids), user_ids)
+        return held
+
     def answer(self, request: AnyRequest) -> Slate:
         """Answer a request that has been checked, and record the slate if it asks for that."""
         with self._lock:
@@ -162,7 +180,7 @@ class Recommender:
         with self._lock:
             self.log.sync()  # the state must never be ahead of the log on disk
             self.engine.checkpoint()
-            if (surplus := min(self.log.surplus(self.config.storage), self.engine.position)) > 0:
+            if (surplus := min(self.log.surplus(), self.engine.position)) > 0:
                 self.engine.memory.store.flush()  # nor the log's start ahead of the state on disk
                 self.log.trim(surplus)
 
@@ -186,8 +204,10 @@ class Recommender:
 
     def _learn(self, record: Record) -> IngestResult:
         result = self.engine.learn(record)
-        if self.engine.checkpoint_due and not self._read_only:
-            self.checkpoint()
+        if not self._read_only:
+            self._eraser.note(record)
+            if self.engine.checkpoint_due:
+                self.checkpoint()
         return result
 
     def _recover(self) -> None:
@@ -196,7 +216,7 @@ class Recommender:
                 f"the state in {self.folder} has learned {self.engine.position} records, but the "
                 f"log there ends at {self.log.end}; they do not belong together"
             )
-        for record in self.log.read(self.engine.position):
+        for record in self.log.replay(self.engine.position):
             self._learn(record)
         wanted = self.engine.wanted_settings
         if not self._read_only and (self.log.end == 0 or self.engine.settings != wanted):

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from tidefeed.cli import demo, evaluate, import_, query, replay, serve, topics, training
+from tidefeed.cli import demo, evaluate, import_, operations, query, replay, serve, topics, training
 from tidefeed.cli.common import printable
 from tidefeed.errors import TidefeedError
 
@@ -18,6 +18,7 @@ app.command()(demo.demo)
 app.command("import")(import_.import_)
 app.command()(query.recommend)
 app.command()(query.stats)
+app.command()(operations.export)
 app.command()(serve.serve)
 app.command()(topics.send)
 app.command()(topics.tail)

@@ -22,6 +22,7 @@ from tidefeed.streams.records import (
     Activation,
     Activity,
     ContextPairs,
+    Erased,
     Mark,
     Part,
     Served,
@@ -36,7 +37,9 @@ KEPT_VERSIONS = 5
 MOST_ALIASES = 256
 FREE_ERASURES, MOST_ERASED = 3, 1000
 
-Step = Activity | list[Served] | Item | User | Merge | Forget | Settings | Activation | Mark
+Step = (
+    Activity | list[Served] | Item | User | Merge | Forget | Erased | Settings | Activation | Mark
+)
 
 
 def steps(parts: Iterable[Part]) -> Iterator[Step]:
@@ -67,6 +70,8 @@ class Learner:
                 self._merge(str(part.user_id), str(part.from_user_id))
             case Forget():
                 self._forget(str(part.user_id))
+            case Erased():
+                self._memory.forgotten.append([])
             case Settings():
                 self._adopt(part)
             case Activation():
@@ -90,8 +95,7 @@ class Learner:
         self._learn_rows(activity, 0)
         return int(memory.totals["interactions"] + memory.totals["impressions"] - events), repeats
 
-    def _learn_rows(self, activity: Activity, served_at: int) -> Array:
-        """Returns the numbers of the activity's items."""
+    def _learn_rows(self, activity: Activity, served_at: int) -> None:
         memory, rows = self._memory, activity.rows
         mapped = memory.notes.settings.learning.event_types
         slots = self._admit(activity.users)
@@ -112,7 +116,6 @@ class Learner:
             memory.users.crowd,
             batch,
         )
-        return batch.items
 
     def _admit(self, user_ids: list[str]) -> Array:
         """An id that keeps having itself forgotten, which would renew its caps, gets none."""
@@ -142,12 +145,11 @@ class Learner:
         counted = memory.notes.sources
         for source, count in Counter(chain.from_iterable(one.sources for one in slates)).items():
             counted[source] = counted.get(source, 0) + count
-        numbers: list[int] = []
         if shown := [slate for slate in slates if slate.items]:
             placement = cohorts.audience("placement", shown[0].placement)
-            numbers = self._learn_rows(showings(shown), placement).tolist()
+            self._learn_rows(showings(shown), placement)
         owners = [people.id_of(people.find(slate.user_id)) or slate.user_id for slate in slates]
-        memory.slates.record(owners, slates, numbers)
+        memory.slates.record(owners, slates)
 
     def _item(self, change: Item) -> None:
         memory = self._memory
@@ -203,12 +205,13 @@ class Learner:
         other, moved = people.profile(owner_id), [visitor_id]
         if owner_id != visitor_id:
             # A second login on a shared device takes the id, but not the first user's history.
-            other.aliases.remove(visitor_id)
+            other.release([visitor_id])
             people.save_profile(owner_id, other)
         elif visitor != NOBODY:
             users.absorb(people.crowd.users, slot, visitor)
             people.set_ties(slot, users.joined_ties(people.ties(slot), people.ties(visitor)))
             moved += other.aliases
+            profile.add_former(other.former_aliases)
             profile.serials += [int(people.row(visitor)["serial"]), *other.serials]
             profile.attributes = other.attributes | profile.attributes
             profile.group = profile.group or other.group
@@ -228,7 +231,8 @@ class Learner:
         for alias in profile.aliases[:-kept]:
             self._memory.users.redirect(alias, None)
         self._erase(profile.serials[:-kept])
-        del profile.aliases[:-kept], profile.serials[:-kept]
+        profile.release(profile.aliases[:-kept])
+        del profile.serials[:-kept]
 
     def _erase(self, serials: list[int]) -> None:
         tables = self._memory.tables
@@ -241,9 +245,12 @@ class Learner:
 
     def _forget(self, user_id: str) -> None:
         memory, people = self._memory, self._memory.users
-        if (slot := people.find(user_id)) != NOBODY:
-            user_id = people.id_of(slot)
-            profile = people.profile(user_id)
+        slot = people.find(user_id)
+        user_id = people.id_of(slot) or user_id
+        profile = people.profile(user_id)
+        memory.forgotten.append([user_id, *profile.aliases, *profile.former_aliases])
+        memory.store.shred()
+        if slot != NOBODY:
             self._erase([int(people.row(slot)["serial"]), *profile.serials])
             for name in (*profile.aliases, user_id):
                 people.redirect(name, None)

@@ -42,12 +42,12 @@ class Notes(msgspec.Struct):
 class Memory:
     def __init__(self, folder: Path, config: Config, read_only: bool) -> None:
         first_settings = Settings(config.weights, config.learning)
-        self.store = Store(folder, read_only)
+        self.store = Store(folder, read_only, config.storage)
         stored = self.store.get(_NOTES)
         self.notes = msgspec.msgpack.decode(stored, type=Notes) if stored else Notes(first_settings)
         self.catalogue = Catalogue(self.store)
         self.users = Users(self.store, config.storage.hot_users)
-        self.slates = Slates(self.store)
+        self.slates = Slates(self.store, self.catalogue)
         self.tables = arrays.load_tables(self.store, len(self.catalogue))
         self.totals: Row = self.tables.totals[0]
         self.event_id_index = dedupe.empty_index()
@@ -55,6 +55,9 @@ class Memory:
             dedupe.rebuild_index(self.tables.event_ids, self.event_id_index)
         self.work = np.zeros(1, SCRATCH)
         self._marks = np.zeros(len(self.tables.shelf), np.int64)
+        self.forgotten: list[
+            list[str]
+        ] = []  # for each `forget` of the latest record, the user's ids
         self.versions = Versions(folder.parent / "models")
         self.model = LiveModel()
         if self.notes.versions:
@@ -83,4 +86,4 @@ class Memory:
         self.totals["dirty"] = 1
         self.store.put(_NOTES, msgspec.msgpack.encode(self.notes, order="deterministic"))
         pages = arrays.changed_pages(self.tables, len(self.catalogue))
-        self.store.commit(position, chain(pages, self.users.changed_rows()))
+        self.store.commit(position, chain(*pages, *self.users.changed_rows()))

@@ -4,30 +4,35 @@ from collections.abc import Sequence
 
 import msgspec
 
+from tidefeed.state.catalogue import Catalogue
 from tidefeed.state.store import Store
 from tidefeed.streams.records import Served
 
 KEPT_PER_USER = 16
 _decode = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
+_decode_items = msgspec.msgpack.Decoder(list[str]).decode
 _encode = msgspec.msgpack.Encoder().encode
 
 
 class Slates:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, catalogue: Catalogue) -> None:
+        self._store, self._catalogue = store, catalogue
 
     def items_through(self, user_id: str, slate_id: str) -> list[int] | None:
         """The items of a slate and of the pages before it, if it is still kept."""
         stored = self._of(user_id).get(slate_id)
-        return None if stored is None else msgspec.msgpack.decode(stored, type=list[int])
+        return None if stored is None else self._catalogue.known(_decode_items(stored))
 
-    def record(self, owners: Sequence[str], served: Sequence[Served], items: list[int]) -> None:
-        """`items` holds the item numbers of one slate after another."""
-        held, end = self._of_each(owners), 0
+    def all_of(self, user_id: str) -> dict[str, list[str]]:
+        return {slate_id: _decode_items(items) for slate_id, items in self._of(user_id).items()}
+
+    def record(self, owners: Sequence[str], served: Sequence[Served]) -> None:
+        """Items are kept by id, since a number may pass to another item."""
+        held = self._of_each(owners)
         for owner, slate in zip(owners, served, strict=True):
-            slates, start, end = held[owner], end, end + len(slate.items)
-            earlier = msgspec.msgpack.decode(slates[slate.after]) if slate.after in slates else []
-            slates[slate.slate_id] = msgspec.Raw(_encode(earlier + items[start:end]))
+            slates = held[owner]
+            earlier = _decode_items(slates[slate.after]) if slate.after in slates else []
+            slates[slate.slate_id] = msgspec.Raw(_encode(earlier + slate.items))
             self._save(owner, slates)
 
     def move(self, user_id: str, to: str | None) -> None:

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from tidefeed.errors import InputError
 from tidefeed.streams.times import DAY, YEAR_ONE, to_seconds
 
 MAX_ID_LENGTH = 256
@@ -38,6 +39,13 @@ def id_text(given: str | int) -> str:
     if len(text) > MAX_ID_LENGTH:
         raise ValueError(f"an id has more than {MAX_ID_LENGTH} characters")
     return text
+
+
+def checked_id(given: object) -> str:
+    try:
+        return id_text(convert(given, Id))
+    except _INVALID as error:
+        raise InputError(f"bad id: {error}") from None
 
 
 def _event_time(instant: object) -> float:

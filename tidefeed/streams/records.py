@@ -196,7 +196,11 @@ class Activation(Tagged):
         return self.checksum[:12]
 
 
-Part = Activity | Item | User | Merge | Forget | Served | Settings | Mark | Activation
+class Erased(Tagged):
+    """What is left of a `forget` once the local log no longer names its user."""
+
+
+Part = Activity | Item | User | Merge | Forget | Erased | Served | Settings | Mark | Activation
 
 
 class Record(msgspec.Struct):
