@@ -102,11 +102,12 @@ class Store:
         """What the latest checkpoint holds under `prefix`, with that cut from the keys."""
         self.finish()
         with storage_errors("read", self._folder):
-            for key, value in self._db.items(from_key=prefix + start):
-                assert isinstance(key, bytes)
-                if not key.startswith(prefix):
-                    break
-                yield key[len(prefix) :], value
+            cursor = self._db.iter()
+            cursor.seek(prefix + start)
+            while cursor.valid() and (key := cursor.key()).startswith(prefix):
+                yield key[len(prefix) :], cursor.value()
+                cursor.next()
+            cursor.status()  # without this, a damaged file would pass for the end
 
     def commit(self, position: int, changes: Iterable[tuple[bytes, bytes]]) -> None:
         """Write the staged values, `changes` and the position as one checkpoint."""

@@ -87,6 +87,11 @@ class Users:
         """The id that the user goes by, after any merges."""
         return self._ids[slot]
 
+    def stored_ids(self) -> Iterator[str]:
+        """Those that have a row of their own in the latest checkpoint."""
+        rows = self._store.scan(b"u")
+        return (key.decode() for key, value in rows if not value.startswith(_ALIAS))
+
     def profile(self, user_id: str) -> Profile:
         stored = self._store.get(b"p" + user_id.encode())
         return msgspec.msgpack.decode(stored, type=Profile) if stored else Profile()

@@ -24,9 +24,9 @@ def storage_errors(doing: str, folder: Path) -> Iterator[None]:
     except Exception as error:
         if not isinstance(error, OSError) and type(error) is not Exception:  # as rocksdict raises
             raise
-        if "lock" in str(error).lower() and "/LOCK" in str(error):
+        remedies = [f"; {to}" for code, to in _REMEDIES.items() if os.strerror(code) in str(error)]
+        if "/LOCK" in str(error) and not remedies:
             raise in_use(folder.parent) from None
-        remedies = (f"; {to}" for code, to in _REMEDIES.items() if os.strerror(code) in str(error))
         raise StorageError(f"cannot {doing} {folder}: {error}{''.join(remedies)}") from error
 
 

@@ -29,6 +29,7 @@ class Ledger:
 
     def __init__(self, folder: Path) -> None:
         self.path, self._done = folder / "forgotten", folder / "erased"
+        self.files = self.path, self._done
 
     def entries(self) -> Erasures:
         data = self.path.read_bytes() if self.path.exists() else b""
@@ -52,13 +53,14 @@ class Ledger:
             file.write(b"%d" % position)
 
     def tidy(self, end: int) -> None:
-        """Drop the oldest, and any whose `forget` a power cut took from the log."""
+        """Drop the oldest. One whose `forget` the log has lost must not reach later rows."""
         if not self.path.exists():
             self.path.touch()
             sync_path(self.path.parent)
         entries = self.entries()
-        kept = entries[entries["position"] < end][-max(REMEMBERED, len(self.pending())) :]
-        if len(kept) < len(entries):
+        kept = entries[-max(REMEMBERED, len(self.pending())) :].copy()
+        kept["position"] = np.minimum(kept["position"], end - 1)
+        if not np.array_equal(kept, entries):
             with replacing(self.path) as file:
                 file.write(kept.tobytes())
 

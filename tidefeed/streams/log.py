@@ -32,6 +32,11 @@ from tidefeed.streams.times import DAY
 SEGMENT_BYTES = 16 * 2**20
 
 
+def held_still(folder: Path) -> AbstractContextManager[bool]:
+    """Keep every process from trimming and scrubbing this log, though not from appending."""
+    return locked(folder, fcntl.LOCK_SH)
+
+
 class LocalLog:
     def __init__(
         self, folder: Path, read_only: bool = False, limits: Storage | None = None
@@ -110,7 +115,7 @@ class LocalLog:
         """As `read`, but passing quickly over most of the records that name none of these ids."""
         cuts, texts = self.cuts(), [user_id.encode() for user_id in user_ids]
         users = np.array(list(map(hash_id, user_ids)), np.uint64)
-        with self.held_still():
+        with held_still(self._folder):
             for segment, end in self.spans():
                 if not segment.path.exists() or not segment.may_name(users):
                     continue
@@ -133,10 +138,6 @@ class LocalLog:
                 "restore a backup"
             )
         return bodies[: end - segment.first]
-
-    def held_still(self) -> AbstractContextManager[bool]:
-        """Keep every process from trimming and scrubbing, though not from appending."""
-        return locked(self._folder, fcntl.LOCK_SH)
 
     def cuts(self) -> Cuts:
         with storage_errors("read", self._folder):
