@@ -28,6 +28,7 @@ from tidefeed.serving.messages import (
     parse_request,
 )
 from tidefeed.state.export import logged_rows
+from tidefeed.state.folders import claimed
 from tidefeed.streams.events import Rejection, checked_id, validate
 from tidefeed.streams.log import LocalLog
 from tidefeed.streams.records import Activation, Record, pack, shared_log_of
@@ -49,6 +50,7 @@ class Recommender:
         self.folder, self.config = Path(folder), load_config(config)
         self._read_only, self._lock = read_only, threading.RLock()
         with ExitStack() as opened:
+            opened.enter_context(claimed(self.folder, read_only))
             # The state first: beside a running writer, the log must be the newer of the two.
             self.engine = Engine(self.folder / "state", self.config, read_only)
             opened.callback(self.engine.close)
