@@ -106,9 +106,7 @@ def test_going_back_and_forth_keeps_what_a_user_did_after_returning(rec, file, t
     assert restore(file, rec.folder, replace=True).users == 1
 
 
-def test_a_kill_during_a_restore_leaves_the_old_or_the_new(
-    rec, file, tmp_path, monkeypatch
-):
+def test_a_kill_during_a_restore_leaves_the_old_or_the_new(rec, file, tmp_path, monkeypatch):
     rec.ingest([act("ann", "a")])
     back_up(rec.folder, file)
     new = rec.engine.digest()
