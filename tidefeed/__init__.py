@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 from tidefeed.errors import ConfigError, InputError, StorageError, TidefeedError, TrainingError
 
 if TYPE_CHECKING:
+    from tidefeed.client import Client
     from tidefeed.config import Config
     from tidefeed.recommender import Recommender
     from tidefeed.serving.messages import IngestResult, Slate, SlateItem, TrainResult, Verdict
 
 __all__ = [
+    "Client",
     "Config",
     "ConfigError",
     "IngestResult",
@@ -31,5 +33,5 @@ def __getattr__(name: str) -> object:
     # runs where only its own dependencies are installed.
     if name not in __all__:
         raise AttributeError(f"module 'tidefeed' has no attribute {name!r}")
-    module = {"Config": "config", "Recommender": "recommender"}.get(name, "serving.messages")
+    module = name.lower() if name in ("Client", "Config", "Recommender") else "serving.messages"
     return getattr(import_module(f"tidefeed.{module}"), name)

@@ -157,15 +157,15 @@ class Engine:
         too_many_rows = self.unsaved_rows >= self._config.storage.checkpoint_rows
         return too_many_rows or self.memory.users.is_full()
 
-    def checkpoint(self, to_disk: bool = True) -> None:
-        """Save the state. The log must already hold, durably, every record before `position`.
+    def checkpoint(self) -> None:
+        """Save the state. The log must already hold, durably, every record before `position`."""
+        self.seal()
+        self.memory.store.flush(wait=False)
 
-        Without `to_disk` it waits in RocksDB's write buffer, which suits frequent checkpoints.
-        """
+    def seal(self) -> None:
+        """As `checkpoint`, but the writing is left to the store's `write_some` or next flush."""
         with self.changing():
-            self.memory.checkpoint(self.position)
-            if to_disk:
-                self.memory.store.flush(wait=False)
+            self.memory.seal(self.position)
             self.unsaved_rows = 0
             if self.memory.users.is_full():
                 self.memory.users.evict()

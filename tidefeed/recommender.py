@@ -150,6 +150,10 @@ class Recommender:
         """All that is held about a user. Other threads are served while the log is searched."""
         with self._lock:
             held = self.engine.export(checked_id(user_id))
+        return self.with_log(held)
+
+    def with_log(self, held: dict[str, Any]) -> dict[str, Any]:
+        """Add the user's rows of the log to what `Engine.export` gave. Any thread may call this."""
         if shared_log_of(self.engine.marks) is None:
             user_ids = {held["user_id"], *held["merged_ids"]}
             held["log"] = logged_rows(self.log.naming(user_ids), user_ids)
@@ -166,8 +170,13 @@ class Recommender:
                 self.checkpoint()  # requests bring users into memory too
             return slate
 
-    def commit(self, records: Sequence[Record], sync: bool = True) -> list[IngestResult]:
-        """Write packed records to the log, all or none, and then learn them."""
+    def commit(
+        self, records: Sequence[Record], sync: bool = True, checkpoint: bool = True
+    ) -> list[IngestResult]:
+        """Write packed records to the log, all or none, and then learn them.
+
+        Without `checkpoint`, the caller takes one when it is due, and then calls `trim_log`.
+        """
         with self._lock:
             if self._read_only:
                 raise StorageError("a read-only Recommender takes no events and records no slates")
@@ -175,16 +184,21 @@ class Recommender:
                 raise StorageError("this Recommender is closed or was interrupted; open it again")
             if records:
                 self.log.append(records, sync)
-            return [self._learn(record) for record in records]
+            return [self._learn(record, checkpoint) for record in records]
 
     def checkpoint(self) -> None:
         """Save the state, and drop what the log holds beyond its limits."""
         with self._lock:
             self.log.sync()  # the state must never be ahead of the log on disk
             self.engine.checkpoint()
-            if (surplus := min(self.log.surplus(), self.engine.position)) > 0:
-                self.engine.memory.store.flush()  # nor the log's start ahead of the state on disk
-                self.log.trim(surplus)
+            self.trim_log()
+
+    def trim_log(self) -> None:
+        """Any thread may call this."""
+        store = self.engine.memory.store
+        if (surplus := min(self.log.surplus(), store.position)) > 0:
+            store.flush()  # the log's start must never be ahead of the state on disk
+            self.log.trim(surplus)
 
     def close(self) -> None:
         with self._lock, self._opened:
@@ -204,11 +218,11 @@ class Recommender:
         else:
             self.commit([Record(time.time(), [version])])
 
-    def _learn(self, record: Record) -> IngestResult:
+    def _learn(self, record: Record, checkpoint: bool = True) -> IngestResult:
         result = self.engine.learn(record)
         if not self._read_only:
             self._eraser.note(record)
-            if self.engine.checkpoint_due:
+            if checkpoint and self.engine.checkpoint_due:
                 self.checkpoint()
         return result
 

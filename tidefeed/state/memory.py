@@ -1,6 +1,7 @@
 """Everything that has been learned, in one place, and the order in which it is saved."""
 
 import logging
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -82,8 +83,20 @@ class Memory:
     def reach(self, allowed: Array = UNFILTERED) -> Reach:
         return Reach(self._marks, allowed, self.tables.shelf)
 
-    def checkpoint(self, position: int) -> None:
+    def stage_changes(self) -> Iterator[int]:
+        """Hand the changed rows to the store in runs, and yield their sizes. Learning may go on."""
+        tables = self.tables
+        pages = arrays.changed_pages(tables, len(self.catalogue))
+        for changes in chain(pages, self.users.changed_rows()):
+            for key, value in changes:
+                self.store.put(key, value)
+            yield len(changes)
+            if self.tables is not tables:  # they have grown, and the old ones are out of date
+                return
+
+    def seal(self, position: int) -> None:
         self.totals["dirty"] = 1
         self.store.put(_NOTES, msgspec.msgpack.encode(self.notes, order="deterministic"))
-        pages = arrays.changed_pages(self.tables, len(self.catalogue))
-        self.store.commit(position, chain(*pages, *self.users.changed_rows()))
+        for _ in self.stage_changes():
+            pass
+        self.store.seal(position)

@@ -220,10 +220,10 @@ def convert(raw: object, kind: Any) -> Any:
     try:
         return _convert(raw, kind)
     except msgspec.ValidationError:
-        return _convert(msgspec.to_builtins(raw, enc_hook=_from_numpy), kind)
+        return _convert(msgspec.to_builtins(raw, enc_hook=from_numpy), kind)
 
 
-def _from_numpy(value: object) -> object:
+def from_numpy(value: object) -> object:
     if isinstance(value, np.datetime64):
         return str(value)
     if isinstance(value, np.generic | np.ndarray):
