@@ -15,6 +15,7 @@ x-worker: &worker
   command: [serve, --data, /data, --host, 0.0.0.0, --port, "8080", --kafka, "kafka:19092"]
   environment:
     TIDEFEED_TRAINING_AUTOMATIC: "false" # the trainer does it
+    TIDEFEED_SERVER_LOG_FORMAT: json
     TIDEFEED_SERVER_ADMIN_KEYS: "${TIDEFEED_SERVER_ADMIN_KEYS:?make one with openssl rand -hex 32}"
   healthcheck:
     test:

@@ -1,4 +1,5 @@
 # Build from the repository's root: docker build -f infra/Dockerfile .
+# Run it with a key: docker run -e TIDEFEED_SERVER_ADMIN_KEYS ...
 FROM python:3.11-slim
 
 COPY pyproject.toml README.md LICENSE /source/

@@ -128,11 +128,14 @@ class Server(Process):
     def stats(self):
         return self.ok("/v1/stats")
 
+    def text(self, path):
+        with closing(self.connect()) as connection:
+            connection.request("GET", path, None, bearer(self.key) if self.key else {})
+            return connection.getresponse().read().decode()
+
     def metrics(self):
         """Each series, by its name and labels as Prometheus writes them."""
-        with closing(self.connect()) as connection:
-            connection.request("GET", "/metrics", None, bearer(self.key) if self.key else {})
-            lines = connection.getresponse().read().decode().splitlines()
+        lines = self.text("/metrics").splitlines()
         pairs = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
         return {name: float(value) for name, value in pairs}
 

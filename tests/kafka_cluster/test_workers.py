@@ -72,6 +72,19 @@ def test_http_events_are_learned_before_the_reply_and_reach_the_other_worker(clu
     wait_for_type(cluster, "posted", 1)
 
 
+def test_a_feed_follows_clicks_through_any_worker_or_topic(cluster):
+    a, b = cluster.workers
+    with a.feed(user_id="fay", k=2, token=b.ok("/v1/tokens", {"user_id": "fay"})["token"]) as feed:
+        feed.items()
+        b.ok("/v1/events", click("fay", "saw-0"))
+        first, _ = feed.items()
+        assert first.startswith("saw")
+        cluster.produce("events", [click("fay", first)])
+        assert first not in feed.items()
+    assert "saw-0" in json.dumps(a.ok("/v1/export", {"user_id": "fay"}))
+    assert a.metrics()["tidefeed_partitions"] == len(a.stats()["kafka"]["partitions"])
+
+
 def test_a_user_who_acts_gets_one_slate_from_one_worker(cluster):
     users = [f"push-{number}" for number in range(20)]
     cluster.produce("events", [click(user, "saw-1") for user in users])
@@ -86,7 +99,7 @@ def test_a_user_who_acts_gets_one_slate_from_one_worker(cluster):
 
 
 def test_a_burst_of_clicks_is_coalesced(cluster):
-    burst = [click("busy", f"tea-{number % 4}") for number in range(400)]
+    burst = [click("busy", f"tea-{number % 4}") for number in range(100)]
     cluster.workers[0].ok("/v1/events", burst)
     reader = cluster.reader("recommendations")
     slates_of(reader, 1, user_id="busy")

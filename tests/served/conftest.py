@@ -1,4 +1,4 @@
-"""Two real `tidefeed serve` processes with no broker: one open, and one with keys."""
+"""Real `tidefeed serve` processes with no broker."""
 
 import pytest
 from processes import KEYS, SHOP, Server, two_tastes
@@ -26,3 +26,11 @@ def locked(tmp_path_factory):
     settings["server_write_keys"] += f",{KEYS['shop']}"
     settings |= {"server_origins": SHOP, "server_log_format": "json", "server_log_calls": True}
     yield from serving(tmp_path_factory.mktemp("locked"), KEYS["admin"], **settings)
+
+
+@pytest.fixture(scope="package")
+def fuzzed(tmp_path_factory):
+    """For tests that leave any state behind. It opens no feed, since a feed has no end."""
+    settings = {"server_admin_keys": KEYS["admin"], "server_open_feeds": 0}
+    folder = tmp_path_factory.mktemp("fuzzed")
+    yield from serving(folder, KEYS["admin"], server_busy_seconds=0.001, **settings)

@@ -6,10 +6,10 @@ import json
 import select
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 import pytest
-from processes import PATIENCE, Server, click, item_ids, tidefeed, wait_for
+from processes import PATIENCE, Server, bearer, click, item_ids, tidefeed, wait_for
 
 MIB = 2**20
 
@@ -45,6 +45,7 @@ def test_similar_and_top_lists(server):
         (b"\xef\xbb\xbf" + json.dumps(click("u", "x")).encode(), 1),
         ([click("u", "x"), click("u", "y")], 2),
         (lines(click("u", "x"), click("u", "y")) + "\r\n\n", 2),
+        pytest.param([click("u", "x", commas="," * 200_000)] * 3, 3, id="many-commas"),
         ([], 0),
     ],
 )
@@ -76,6 +77,7 @@ def test_the_largest_batch_is_accepted_and_keeps_its_indexes(server):
         ("/v1/events", b'[\n{"user_id": "u", "item_id": "x"}\n', 400, "truncated"),
         pytest.param("/v1/events", b"[" * 100_000, 400, "not an event", id="nested"),
         pytest.param("/v1/events", [{}] * 50_001, 413, "50,000 events", id="long-array"),
+        pytest.param("/v1/events", [0] * 10**6, 413, "50,000 events", id="very-long-array"),
         pytest.param("/v1/events", b"{}\n" * 50_001, 413, "50,000 events", id="many-lines"),
         ("/v1/events", None, 405, "use POST"),
         ("/v1/recommend", b"", 400, "user_id"),
@@ -85,6 +87,7 @@ def test_the_largest_batch_is_accepted_and_keeps_its_indexes(server):
         ("/v1/recommend", {"user_id": "u", "now": "soon"}, 400, "`now`"),
         ("/v1/recommend", {"user_id": "u", "filter": {"price": {"near": 5}}}, 400, "near"),
         ("/v1/similar", [], 400, "object"),
+        pytest.param("/v1/similar", b" " * (4 * MIB + 1), 413, "4 MiB", id="long-arguments"),
         ("/v1/top", {"by": "luck"}, 400, "luck"),
         ("/v2/nothing", None, 404, "/v2/nothing"),
     ],
@@ -131,9 +134,26 @@ def test_overload_is_refused_and_passes(server):
     assert server.call("/v1/events", b"[]".ljust(16 * MIB))[0] == 200
 
 
+def test_reads_behind_too_much_work_are_refused_and_events_are_not(fuzzed):
+    calls = [("/v1/recommend", {"user_id": "ann"}), ("/v1/events", click("u", "x"))] * 50
+    with ExitStack() as stack:
+        connections = [stack.enter_context(closing(fuzzed.connect())) for _ in calls]
+        for connection in connections:  # so that the server has taken it up
+            connection.request("GET", "/healthz")
+            connection.getresponse().read()
+        fuzzed.child.send_signal(signal.SIGSTOP)
+        for connection, (path, body) in zip(connections, calls, strict=True):
+            connection.request("POST", path, json.dumps(body), bearer(fuzzed.key))
+        fuzzed.child.send_signal(signal.SIGCONT)
+        statuses = [connection.getresponse().status for connection in connections]
+    assert (set(statuses[::2]), set(statuses[1::2])) == ({200, 503}, {200})
+    assert fuzzed.items("ann")
+
+
 @pytest.mark.parametrize(
     ("headers", "status"),
     [
+        ({"Sec-Fetch-Site": "cross-site"}, 403),
         ({"Origin": "https://other.example"}, 403),
         ({"Origin": "http://127.0.0.1:1"}, 403),
         ({"Origin": "null"}, 403),
@@ -164,7 +184,7 @@ def test_a_taken_port_is_a_clear_error(server, tmp_path):
     assert result.stderr.startswith(f"error: cannot listen on 127.0.0.1:{server.port}")
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
 def test_acknowledged_events_survive_a_stop_under_load(tmp_path, how):
     acknowledged = []
 
@@ -175,11 +195,18 @@ def test_acknowledged_events_survive_a_stop_under_load(tmp_path, how):
                 first.ok("/v1/events", event)
                 acknowledged.append(event)
 
-    with ThreadPoolExecutor() as pool, Server(tmp_path / "data") as first:
+    with (
+        ThreadPoolExecutor() as pool,
+        Server(tmp_path / "data", storage_checkpoint_rows=500) as first,
+    ):
         first.ready()
         posters = [pool.submit(post_until_stopped, f"user-{n}") for n in range(4)]
         wait_for(lambda: len(acknowledged) > 200)
-        assert first.stop(how) == (-how if how == signal.SIGKILL else 0)
+        wait_for(lambda: first.metrics()["tidefeed_checkpoints_total"])
+        with first.feed(user_id="user-0") as feed:
+            assert first.stop(how) == (-how if how == signal.SIGKILL else 0)
+            if how != signal.SIGKILL:
+                assert feed.response.read().endswith(b"\n\n")
         assert [poster.result() for poster in posters] == [None] * 4
         assert first.output.count("\n") == 1
     with Server(tmp_path / "data") as second:

@@ -4,16 +4,19 @@ import asyncio
 import gc
 import logging
 import signal
+import sys
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import faust
 import mode
 import uvloop
 from faust.app import base
 from mode.utils.queues import FlowControlEvent, ThrowableQueue
+
+from tidefeed.state.rocks import yield_to_requests
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +66,7 @@ async def running(app: App) -> AsyncIterator[None]:
             logger.warning("the agents did not stop within %g s, and were cancelled", STOP_SECONDS)
 
 
-async def until_crash(app: App) -> None:
+async def until_crash(app: App) -> NoReturn:
     """Raise what stops the app. A server must not outlive its agents."""
     await app.wait_until_stopped()
     raise app.crash_reason or RuntimeError("the agents have stopped")
@@ -71,15 +74,19 @@ async def until_crash(app: App) -> None:
 
 async def unless_crash(app: App, work: Coroutine[Any, Any, Result]) -> Result:
     """Do `work`, which would wait for ever on agents that have crashed."""
-    working, crash = asyncio.create_task(work), asyncio.create_task(until_crash(app))
+    return await first_of(work, until_crash(app))
+
+
+async def first_of(*works: Coroutine[Any, Any, Result]) -> Result:
+    """The outcome of whichever ends first. The others are cancelled."""
+    tasks = list(map(asyncio.create_task, works))
     try:
-        await asyncio.wait([working, crash], return_when=asyncio.FIRST_COMPLETED)
-        if not working.done():
-            await crash
-        return working.result()
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task.done()).result()
     finally:
-        working.cancel()
-        crash.cancel()
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
 
 
 def run_until_signal(main: Coroutine[Any, Any, Result]) -> Result | None:
@@ -99,4 +106,7 @@ def run_until_signal(main: Coroutine[Any, Any, Result]) -> Result | None:
 def begin_serving(url: str) -> None:
     # Or each full collection would walk all that numba and Faust have loaded, while callers wait.
     gc.freeze()
+    yield_to_requests()
+    # Each kernel call gives up the GIL, and would wait 5 ms for a busy thread to give it back.
+    sys.setswitchinterval(0.0002)
     print(f"Serving on {url} (Ctrl-C stops it)", flush=True)

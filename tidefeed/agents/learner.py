@@ -5,19 +5,22 @@ import itertools
 import logging
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import OffsetOutOfRangeError
 
+from tidefeed.agents.app import first_of
+from tidefeed.agents.checkpoints import Checkpoints
 from tidefeed.agents.model_files import ModelFiles
 from tidefeed.agents.overrides import last_fetched
 from tidefeed.config import Kafka
 from tidefeed.engine import Engine
 from tidefeed.errors import StorageError
 from tidefeed.serving.messages import IngestResult
+from tidefeed.serving.turns import Steps, Turns
 from tidefeed.streams.kafka.batches import Message
 from tidefeed.streams.kafka.clients import connection
 from tidefeed.streams.kafka.entries import decode_entry, fresh_record
@@ -27,20 +30,20 @@ from tidefeed.streams.records import Activation, Record
 logger = logging.getLogger(__name__)
 
 FETCH_BYTES = 4 * 2**20
-TURN_SECONDS = 0.01  # of learning, before HTTP calls and the other agents get their turn
 CAUGHT_UP_SECONDS = 1.0
-EARLY_ROWS, EARLY_SECONDS = 10_000, 0.5  # the least between two early checkpoints
-BACKLOG_BYTES = 128 * 2**10  # a fetch of this size shows that there is no time to spare
+Read = tuple[Message, Record]
 
 
 class Learner:
-    def __init__(self, engine: Engine, models: ModelFiles, consumer: Any, partition: Any) -> None:
-        self._engine, self._models = engine, models
+    def __init__(
+        self, engine: Engine, models: ModelFiles, consumer: Any, partition: Any, turns: Turns
+    ) -> None:
+        self._engine, self._models, self._turns = engine, models, turns
+        self.checkpoints = Checkpoints(engine, turns, sync_log=lambda: None)  # Kafka has it
         self._consumer, self._partition = consumer, partition
         self._tickets = map(f"{uuid.uuid4().hex}:{{}}".format, itertools.count())
         self._expected: dict[bytes | None, asyncio.Future[IngestResult]] = {}
         self.current_at = 0.0  # when this worker last knew that it had learned the whole log
-        self._next_early = 0.0
         self.bytes_read = 0
         self.listeners: list[Callable[[Record], None]] = []
 
@@ -62,12 +65,21 @@ class Learner:
             started = self.current_at = time.time()
             while self._engine.position < end:
                 await self._learn_fetch()
+                if self._engine.checkpoint_due:
+                    self._engine.checkpoint()
             if time.time() - started < CAUGHT_UP_SECONDS:
                 return
 
     async def follow(self) -> None:
-        while True:
-            await self._learn_fetch()
+        async def learn() -> None:
+            while True:
+                await self._learn_fetch()
+
+        async def save() -> None:
+            while True:
+                await self.checkpoints.when_due()
+
+        await first_of(learn(), save())
 
     async def _learn_fetch(self) -> None:
         try:
@@ -78,30 +90,31 @@ class Learner:
                 "start this worker again, and it will restore a snapshot"
             ) from None
         end, fetched_at = self._consumer.highwater(self._partition), last_fetched(self._consumer)
-        turn_ends, read_before = time.monotonic() + TURN_SECONDS, self.bytes_read
-        for message in fetch.get(self._partition, ()):
-            if time.monotonic() > turn_ends:
-                await asyncio.sleep(0)
-                turn_ends = time.monotonic() + TURN_SECONDS
-            await self._learn(message)
+        records = self._records(fetch.get(self._partition, ()))
+        while activating := await self._turns.run(self._learn_until_activation(records)):
+            for version in _activations(activating[1]):
+                await self._models.prepare(version)
+            self._learn(*activating)
+            self.checkpoints.is_wanted = True  # `tidefeed models` reads the versions from one
         if end is not None and self._engine.position >= end:
             self.current_at = fetched_at
-        if self.bytes_read - read_before < BACKLOG_BYTES:
-            self._checkpoint_early()
 
-    def _checkpoint_early(self) -> None:
-        """A checkpoint holds up every answer. With time to spare, short ones replace a long one."""
-        if self._engine.unsaved_rows >= EARLY_ROWS and time.monotonic() >= self._next_early:
-            self._engine.checkpoint(to_disk=False)
-            self._next_early = time.monotonic() + EARLY_SECONDS
+    def _records(self, messages: Iterable[Message]) -> Iterator[Read]:
+        """Lazy, since which rows are fresh depends on the messages before."""
+        for message in messages:
+            if (entry := decode_entry(message.value)) is None:
+                logger.warning("no worker wrote offset %d of %s", message.offset, message.topic)
+            yield message, fresh_record(entry, self._engine.marks) if entry else Record(0.0, [])
 
-    async def _learn(self, message: Message) -> None:
-        if (entry := decode_entry(message.value)) is None:
-            logger.warning("no worker wrote offset %d of %s", message.offset, message.topic)
-        record = fresh_record(entry, self._engine.marks) if entry else Record(0.0, [])
-        activations = [part for part in record.parts if isinstance(part, Activation)]
-        for version in activations:
-            await self._models.prepare(version)
+    def _learn_until_activation(self, records: Iterator[Read]) -> Steps[Read | None]:
+        for message, record in records:
+            if _activations(record):
+                return message, record
+            self._learn(message, record)
+            yield
+        return None
+
+    def _learn(self, message: Message, record: Record) -> None:
         self._engine.position = message.offset
         result = self._engine.learn(record)
         self.bytes_read += len(message.value or b"")
@@ -109,14 +122,15 @@ class Learner:
             learned.set_result(result)
         for listener in self.listeners:
             listener(record)
-        # `tidefeed models` reads the versions from the checkpoint.
-        if activations or self._engine.checkpoint_due:
-            self._engine.checkpoint()
+
+
+def _activations(record: Record) -> list[Activation]:
+    return [part for part in record.parts if isinstance(part, Activation)]
 
 
 @asynccontextmanager
 async def open_learner(
-    engine: Engine, models: ModelFiles, settings: Kafka
+    engine: Engine, models: ModelFiles, settings: Kafka, turns: Turns | None = None
 ) -> AsyncIterator[Learner]:
     partition = TopicPartition(Topics.of(settings).log, 0)
     consumer = AIOKafkaConsumer(
@@ -129,6 +143,6 @@ async def open_learner(
         await consumer.start()
         consumer.assign([partition])
         consumer.seek(partition, engine.position)
-        yield Learner(engine, models, consumer, partition)
+        yield Learner(engine, models, consumer, partition, turns or Turns())
     finally:
         await consumer.stop()

@@ -1,20 +1,36 @@
 """Serving on one machine: the agents run on in-memory channels, over the local log."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from typing import Any
 
 from tidefeed.agents import trainer
 from tidefeed.agents.app import App, begin_serving, run_until_signal, running, until_crash
 from tidefeed.agents.backend import EngineBackend
+from tidefeed.agents.checkpoints import Checkpoints
 from tidefeed.agents.committer import Committer
 from tidefeed.config import Config
+from tidefeed.errors import StorageError
 from tidefeed.recommender import Recommender
 from tidefeed.serving.http.server import listening
-from tidefeed.serving.messages import AnyRequest, IngestResult, Slate
+from tidefeed.serving.messages import (
+    AnyRequest,
+    IngestResult,
+    RecommendRequest,
+    Slate,
+    Verdict,
+    WhyNotRequest,
+)
 from tidefeed.serving.turns import Steps
-from tidefeed.streams.records import Activation, Record
+from tidefeed.streams.records import Activation, Record, Served
+
+logger = logging.getLogger(__name__)
+
+# Slates are recorded in runs, which costs much less than one by one.
+GATHER_SECONDS, GATHERED_SLATES = 0.02, 16
 
 
 class LocalBackend(EngineBackend):
@@ -22,6 +38,13 @@ class LocalBackend(EngineBackend):
         super().__init__()
         self.engine, self._recommender = recommender.engine, recommender
         self._committer = Committer(app, self._sync)
+        self._checkpoints = Checkpoints(self.engine, self.turns, recommender.log.sync)
+        self._served: dict[str, Served] = {}
+        self.unrecorded_slates = 0
+
+    @property
+    def checkpoints(self) -> int:
+        return self._checkpoints.count
 
     def unready(self) -> str | None:
         return None if self.started else "starting: the kernels are being compiled"
@@ -33,25 +56,64 @@ class LocalBackend(EngineBackend):
         return results
 
     def answer(self, request: AnyRequest) -> Slate:
-        return self._recommender.answer(request)
+        if isinstance(request, RecommendRequest) and request.user_id in self._served:
+            self.record_slates()
+        slate, served = self.engine.answer(request)
+        if served is not None:
+            self._served[served.user_id] = served
+            if len(self._served) == 1:
+                asyncio.get_running_loop().call_later(GATHER_SECONDS, self.record_slates)
+            elif len(self._served) >= GATHERED_SLATES:
+                self.record_slates()
+        return slate
 
     async def settle(self) -> None:
-        pass
+        self.record_slates()
+
+    def why_not(self, request: WhyNotRequest) -> Verdict:
+        self.record_slates()
+        return super().why_not(request)
+
+    async def export(self, user_id: str) -> dict[str, Any]:
+        self.record_slates()
+        return await asyncio.to_thread(self._recommender.with_log, await super().export(user_id))
 
     def stats(self) -> dict[str, Any]:
-        return self._recommender.stats()
+        self.record_slates()
+        return self.engine.stats()
+
+    def record_slates(self) -> None:
+        """With a full disk, lists are still served."""
+        slates, self._served = self._served, {}
+        try:
+            if slates:
+                self._commit(Record(time.time(), [*slates.values()]))
+        except StorageError as error:
+            if not self.unrecorded_slates:
+                logger.error("slates are going unrecorded: %s", error)
+            self.unrecorded_slates += len(slates)
 
     async def activate(self, version: Activation) -> None:
         await self.ingest([Record(time.time(), [version])])
+
+    async def keep_saving(self) -> None:
+        while True:
+            await self._checkpoints.when_due()
+            await asyncio.to_thread(self._recommender.trim_log)
 
     def _learn(self, records: Sequence[Record]) -> Steps[list[IngestResult]]:
         results: list[IngestResult] = []
         for record in records:
             if results:
                 yield
-            results += self._recommender.commit([record], sync=False)
-            self.announce(record)
+            self.record_slates()  # first, since the events may be clicks on them, or a `forget`
+            results.append(self._commit(record))
         return results
+
+    def _commit(self, record: Record) -> IngestResult:
+        (result,) = self._recommender.commit([record], sync=False, checkpoint=False)
+        self.announce(record)
+        return result
 
     async def _sync(self, _: Sequence[Record]) -> list[IngestResult]:
         await asyncio.to_thread(self._recommender.log.sync)
@@ -66,11 +128,14 @@ def serve(recommender: Recommender, config: Config) -> None:
 async def _serve(recommender: Recommender, config: Config) -> None:
     app = App("tidefeed")
     backend = LocalBackend(app, recommender)
-    async with running(app), listening(backend, config.server) as url:
+    async with running(app), AsyncExitStack() as stack:
+        stack.push_async_callback(backend.settle)
+        url = await stack.enter_async_context(listening(backend, config.server))
         await asyncio.to_thread(recommender.engine.warm)
         engine = recommender.engine
         app.add_future(trainer.keep_fresh(engine, config.training, backend.activate, lambda: True))
         app.add_future(trainer.adopt_proposals(engine, backend.activate))
+        app.add_future(backend.keep_saving())
         backend.started = True
         begin_serving(url)
         await until_crash(app)

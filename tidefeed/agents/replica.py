@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from tidefeed.agents.learner import Learner
 from tidefeed.agents.model_files import ModelFiles
 from tidefeed.config import Config
 from tidefeed.engine import Engine
@@ -89,8 +90,8 @@ class Replica:
         self._snapshot_position = position
         logger.info("saved a snapshot at log position %d", position)
 
-    async def keep_snapshots(self, is_mine: Callable[[], bool], logged: Callable[[], int]) -> None:
-        """Take snapshots while `is_mine`. `logged` gives the bytes of log read so far."""
+    async def keep_snapshots(self, is_mine: Callable[[], bool], learner: Learner) -> None:
+        """Take snapshots while `is_mine`."""
         limits = self._config.storage
         minutes = min(self._config.kafka.snapshot_minutes, RETENTION_SHARE * limits.log_days * 1440)
         # A new owner cannot tell when the last one was taken, so it starts with one.
@@ -98,17 +99,18 @@ class Replica:
         while True:
             await asyncio.sleep(POLL_SECONDS)
             versions = {version.checksum for version in self.engine.memory.notes.versions}
-            is_due = time.monotonic() >= due_at or logged() >= due_bytes
+            is_due = time.monotonic() >= due_at or learner.bytes_read >= due_bytes
             is_due |= len(versions - covered) >= VERSIONS_PER_SNAPSHOT
             if is_due and is_mine() and self.engine.position > self._snapshot_position:
                 try:
+                    await learner.checkpoints.take()  # or the snapshot's own would be a long one
                     await self.snapshot()
                 except (TidefeedError, OSError) as error:
                     logger.error("no snapshot was saved: %s", error)
                     await asyncio.sleep(RETRY_SECONDS)
                     continue
                 due_at, covered = time.monotonic() + minutes * 60, versions
-                due_bytes = logged() + RETENTION_SHARE * limits.log_gigabytes * 1e9
+                due_bytes = learner.bytes_read + RETENTION_SHARE * limits.log_gigabytes * 1e9
 
     def _positions(self) -> list[int]:
         return sorted(int(Path(name).stem) for name in self._snapshots.names())

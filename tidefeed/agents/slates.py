@@ -89,8 +89,6 @@ class Slates:
         slate, served = self._engine.answer(request)
         if served is not None:
             self._writer.record_soon(served)
-        elif self._engine.checkpoint_due:
-            self._engine.checkpoint()  # requests bring users into memory too
         return slate
 
 

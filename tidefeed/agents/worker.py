@@ -63,6 +63,14 @@ class Worker(EngineBackend):
     async def settle(self) -> None:
         await asyncio.sleep(SETTLE_SECONDS)
 
+    @property
+    def checkpoints(self) -> int:
+        return self._learner.checkpoints.count
+
+    @property
+    def unrecorded_slates(self) -> int:
+        return self._writer.unrecorded_slates
+
     def stats(self) -> dict[str, Any]:
         return self.engine.stats() | {
             "kafka": {
@@ -70,7 +78,7 @@ class Worker(EngineBackend):
                 "log_lag": self._learner.lag,
                 "partitions": sorted(f"{tp.topic}:{tp.partition}" for tp in self._assigned),
                 "dead_letters": self._outbox.dead_letters,
-                "unrecorded_slates": self._writer.unrecorded_slates,
+                "unrecorded_slates": self.unrecorded_slates,
             }
         }
 
@@ -96,7 +104,7 @@ class Worker(EngineBackend):
         stack.push_async_callback(app.consumer.settle)
         app.add_future(self._writer.record_slates())
         app.add_future(self._watch(app))
-        app.add_future(replica.keep_snapshots(self._leads, lambda: self._learner.bytes_read))
+        app.add_future(replica.keep_snapshots(self._leads, self._learner))
         self._keep_model_fresh(app)
         self.started, self._trouble = True, None
         return app
@@ -104,7 +112,7 @@ class Worker(EngineBackend):
     async def _connect(self, stack: AsyncExitStack, described: Mapping[str, Described]) -> KafkaApp:
         settings = self._config.kafka
         self._outbox = await stack.enter_async_context(open_outbox(settings))
-        learning = open_learner(self.engine, self._models, settings)
+        learning = open_learner(self.engine, self._models, settings, self.turns)
         self._learner = await stack.enter_async_context(learning)
         self._learner.listeners.append(self.announce)
         self._intake = Intake(settings, described, self._outbox, self.engine.marks)

@@ -29,6 +29,7 @@ class Server(Section, frozen=True):
     admin_keys: Several = ()
     token_minutes: Annotated[float, Meta(ge=0.1, le=1440)] = 15.0
     pending_megabytes: Annotated[int, Meta(ge=17, le=10**6)] = 64
+    busy_seconds: Annotated[float, Meta(gt=0, le=3600)] = 1.0
     open_feeds: Annotated[int, Meta(ge=0, le=10**6)] = 10_000
     heartbeat_seconds: Annotated[float, Meta(ge=0.5, le=3600)] = 15.0
     log_format: Literal["text", "json"] = "text"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from tidefeed.serving.messages import AnyRequest, IngestResult, Slate
+from tidefeed.serving.messages import AnyRequest, IngestResult, Slate, Verdict, WhyNotRequest
 from tidefeed.serving.turns import Turns
 from tidefeed.state.memory import Memory
 from tidefeed.streams.records import Record
@@ -30,4 +30,16 @@ class Backend(Protocol):
     async def settle(self) -> None:
         """Wait for the slates that have just been served to be learned."""
 
+    def why_not(self, request: WhyNotRequest) -> Verdict: ...
+
+    async def export(self, user_id: str) -> dict[str, Any]: ...
+
     def stats(self) -> dict[str, Any]: ...
+
+    @property
+    def checkpoints(self) -> int:
+        """How many have been taken since the start."""
+
+    @property
+    def unrecorded_slates(self) -> int:
+        """How many were served while the log could not be written."""

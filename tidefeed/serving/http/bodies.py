@@ -5,6 +5,7 @@ import codecs
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import islice
 
 import msgspec
@@ -86,7 +87,7 @@ def split_events(body: bytes) -> Sequence[bytes | msgspec.Raw]:
     body = body.removeprefix(codecs.BOM_UTF8).lstrip()
     documents: Sequence[bytes | msgspec.Raw]
     try:
-        documents = _split_array(body) if body.startswith(b"[") else [_check_syntax(body)]
+        documents = _elements(body) if body.startswith(b"[") else [_check_syntax(body)]
     except (msgspec.DecodeError, RecursionError) as error:
         lines = [line.group() for line in islice(_LINE.finditer(body), MAX_EVENTS + 1)]
         # The lines of a broken array or indented object are not events, even those that parse.
@@ -96,6 +97,20 @@ def split_events(body: bytes) -> Sequence[bytes | msgspec.Raw]:
     if len(documents) > MAX_EVENTS:
         raise TooLarge(f"the body has more than {MAX_EVENTS:,} events; send it in parts")
     return documents
+
+
+def _elements(array: bytes) -> list[msgspec.Raw]:
+    if array.count(b",") < 10 * MAX_EVENTS:
+        return _split_array(array)
+    # Millions of tiny elements would take 30 times the body's size in memory.
+    return list(filter(len, msgspec.structs.astuple(msgspec.json.decode(array, type=_head_type()))))
+
+
+@cache
+def _head_type() -> type[msgspec.Struct]:
+    """It takes one more element of an array than is allowed, and skips the rest."""
+    fields = [(f"at{index}", msgspec.Raw, msgspec.Raw()) for index in range(MAX_EVENTS + 1)]
+    return msgspec.defstruct("Head", fields, array_like=True)
 
 
 def _has_event_line(lines: list[bytes]) -> bool:

@@ -19,6 +19,8 @@ from tidefeed.serving.http.metrics import Metrics
 
 JSON = "application/json"
 Arguments = TypeVar("Arguments")
+Style = Literal["plain", "repeated", "json"]
+_WRITTEN_AS_JSON = {inspect.DictType, inspect.VarTupleType, inspect.StructType}
 
 
 class Service:
@@ -60,16 +62,16 @@ class Route:
 
 
 @cache
-def query_fields(kind: Any) -> dict[str, Literal["plain", "repeated", "json"]]:
+def query_fields(kind: Any) -> dict[str, Style]:
     """How each field of a Struct is written in a URL."""
-    described, styles = inspect.type_info(kind), {}
+    described, styles = inspect.type_info(kind), dict[str, Style]()
     assert isinstance(described, inspect.StructType)
     for field in described.fields:
         options = set(map(type, getattr(field.type, "types", [field.type])))
         if options != {inspect.NoneType}:
-            is_list, is_object = inspect.ListType in options, inspect.DictType in options
-            styles[field.name] = "repeated" if is_list else "json" if is_object else "plain"
-    return styles  # type: ignore[return-value]
+            is_list, is_json = inspect.ListType in options, options & _WRITTEN_AS_JSON
+            styles[field.name] = "repeated" if is_list else "json" if is_json else "plain"
+    return styles
 
 
 def parse_query(request: web.BaseRequest, kind: Any) -> Any:
@@ -85,7 +87,7 @@ def parse_query(request: web.BaseRequest, kind: Any) -> Any:
             plain = values if styles[name] == "repeated" else values[0]
             given[name] = msgspec.json.decode(values[0]) if styles[name] == "json" else plain
         except (msgspec.DecodeError, UnicodeError, RecursionError):
-            raise InputError(f"bad request: `{name}` must be a JSON object") from None
+            raise InputError(f"bad request: `{name}` must be written as JSON") from None
     try:
         return msgspec.convert(given, kind, strict=False)
     except (msgspec.ValidationError, UnicodeError, OverflowError) as error:

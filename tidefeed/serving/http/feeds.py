@@ -101,6 +101,8 @@ class Feeds:
         self._is_closing = True
         for feed in self._open:
             feed.wake.set()
+            if feed.transport.get_write_buffer_size():  # its reader would hold up the stop
+                feed.transport.abort()
 
     def _require_room(self, grant: Grant) -> None:
         if len(self._open) >= self._settings.open_feeds:

@@ -43,7 +43,7 @@ class Overloaded(TidefeedError):
 
 
 class Unavailable(TidefeedError):
-    """The server is starting or stopping, or cannot reach its disk or Kafka."""
+    """The server is starting, stopping or overloaded, or cannot reach its disk or Kafka."""
 
 
 # The first match counts. What is left, such as a full disk, is no fault of the caller.

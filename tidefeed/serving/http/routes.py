@@ -20,12 +20,20 @@ from tidefeed.serving.messages import (
     SimilarRequest,
     Slate,
     TopRequest,
+    Verdict,
+    WhyNotRequest,
 )
 from tidefeed.streams.events import Event, Id, id_text
 
 
-class TokenRequest(Struct, forbid_unknown_fields=True):
+class UserRequest(Struct, forbid_unknown_fields=True):
     user_id: Id
+
+    def __post_init__(self) -> None:
+        self.user_id = id_text(self.user_id)
+
+
+class TokenRequest(UserRequest):
     seconds: Annotated[float, Meta(gt=0)] | None = None
 
 
@@ -77,6 +85,16 @@ async def top(call: Call[TopRequest]) -> Slate:
     return _answer(call)
 
 
+async def why_not(call: Call[WhyNotRequest]) -> Verdict:
+    """Why an item is not in the list that these arguments would now get."""
+    return call.service.backend.why_not(call.arguments)
+
+
+async def export(call: Call[UserRequest]) -> dict[str, Any]:
+    """All that is held on a user, under any of their ids."""
+    return await call.service.backend.export(str(call.arguments.user_id))
+
+
 async def feed(call: Call[FeedRequest]) -> web.StreamResponse:
     """Server-sent events: a slate at once, and a new one whenever the user acts.
 
@@ -92,11 +110,8 @@ async def issue_token(call: Call[TokenRequest]) -> Token:
 
     It can read, and also write if the key that asks for it can.
     """
-    try:
-        user_id = id_text(call.arguments.user_id)
-    except ValueError as error:
-        raise InputError(f"bad request: {error}") from None
-    return Token(*call.service.access.issue(call.grant, user_id, call.arguments.seconds))
+    user_id, seconds = str(call.arguments.user_id), call.arguments.seconds
+    return Token(*call.service.access.issue(call.grant, user_id, seconds))
 
 
 async def stats(call: Call[None]) -> dict[str, Any]:
@@ -152,6 +167,8 @@ ROUTES = [
     Route("POST", "/v1/top", top, "read", TopRequest, Slate),
     Route("GET", "/v1/feed", feed, "read", FeedRequest, str, "text/event-stream", for_tokens=True),
     Route("POST", "/v1/tokens", issue_token, "read", TokenRequest, Token),
+    Route("POST", "/v1/why-not", why_not, "read", WhyNotRequest, Verdict),
+    Route("POST", "/v1/export", export, "admin", UserRequest, dict[str, Any]),
     Route("GET", "/v1/stats", stats, "read", gives=dict[str, Any]),
     Route("GET", "/metrics", metrics, "read", None, str, "text/plain", needs_state=False),
     Route("GET", "/healthz", health, None, gives=Status, needs_state=False),

@@ -43,6 +43,7 @@ class Dispatcher:
         self._service = service
         self._origins = Origins(service.settings, service.access.has_keys)
         self._routes = {route.path: route for route in ROUTES}
+        self._pass_began: float | None = None
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         started, route = time.perf_counter(), self._routes.get(request.path)
@@ -77,6 +78,8 @@ class Dispatcher:
         grant = self._grant(request, route)
         if route.needs_state and not self._service.backend.started:
             raise Unavailable(self._service.backend.unready())
+        if route.needs_state and route.scope == "read":
+            self._shed_load()
         arguments = await self._arguments(request, route, grant)
         if grant.user_id is not None:
             grant.require_user(getattr(arguments, "user_id", grant.user_id))
@@ -92,6 +95,17 @@ class Dispatcher:
             raise Forbidden(f"{route.path} needs a key, not a token")
         grant.require(route.scope)
         return grant
+
+    def _shed_load(self) -> None:
+        """The calls that have arrived are answered in one pass of the loop, so that is the queue.
+
+        It is timed by CPU, since a pause of the whole process says nothing of the load.
+        """
+        if self._pass_began is None:
+            self._pass_began = time.thread_time()
+            asyncio.get_running_loop().call_soon(setattr, self, "_pass_began", None)
+        elif time.thread_time() - self._pass_began > self._service.settings.busy_seconds:
+            raise Unavailable("the server is overloaded: too many calls were ahead of this one")
 
     async def _arguments(self, request: web.BaseRequest, route: Route, grant: Grant) -> Any:
         if route.method == "GET":
@@ -140,7 +154,7 @@ async def listening(backend: Backend, settings: Server) -> AsyncIterator[str]:
     _allow_files(settings.open_feeds + SPARE_FILES)
     runner = web.ServerRunner(_Server(Dispatcher(service).handle), shutdown_timeout=DRAIN_SECONDS)
     await runner.setup()
-    sweeping = asyncio.create_task(service.feeds.sweep())
+    chores = asyncio.gather(service.feeds.sweep(), service.metrics.probe_loop())
     try:
         try:
             await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
@@ -152,9 +166,10 @@ async def listening(backend: Backend, settings: Server) -> AsyncIterator[str]:
         host, port = runner.addresses[0][:2]
         yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     finally:
-        sweeping.cancel()
+        chores.cancel()
         service.feeds.close()
         await runner.cleanup()
+        await asyncio.gather(chores, return_exceptions=True)
 
 
 def _allow_files(wanted: int) -> None:

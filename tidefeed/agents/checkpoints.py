@@ -1,0 +1,85 @@
+"""Checkpoints that hold up no request: they are made in steps, while learning goes on."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from tidefeed.engine import Engine
+from tidefeed.errors import StorageError
+from tidefeed.serving.turns import Steps, Turns
+
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS, RETRY_SECONDS = 0.1, 10.0
+MOST_COPIES = 4
+WRITES_BETWEEN_RESTS, REST_SECONDS = 16, 0.002
+FEW_ROWS = 2000  # after a pass this short, the next can be made in one step
+
+
+class Checkpoints:
+    """Changed rows are copied aside again and again, until few are left. Then one step copies those
+    and seals the checkpoint, which is written out afterwards.
+
+    `sync_log` makes the log durable. It is called from the loop and from threads.
+    """
+
+    def __init__(self, engine: Engine, turns: Turns, sync_log: Callable[[], None]) -> None:
+        self._engine, self._turns, self._sync_log = engine, turns, sync_log
+        self._taking = asyncio.Lock()
+        self.is_wanted = False  # before it is due
+        self.count = 0
+
+    async def when_due(self) -> None:
+        """Return once one has been due, and is on disk. A torn engine raises, to end the server."""
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            self._engine.require_whole()
+            try:
+                if self.is_wanted or self._engine.checkpoint_due:
+                    return await self.take()
+            except StorageError as error:  # lists can still be served
+                self._engine.require_whole()
+                logger.error("no checkpoint was saved: %s", error)
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def take(self) -> None:
+        """Return once a checkpoint is on disk."""
+        async with self._taking:
+            for _ in range(MOST_COPIES):
+                if await self._turns.run(self._copy()) <= FEW_ROWS:
+                    break
+            await _in_thread(self._sync_log)  # so that the next sync has little to do
+            await self._turns.call(self._seal)
+            while await self._turns.run(self._write()):
+                await asyncio.sleep(REST_SECONDS)
+            await _in_thread(self._engine.memory.store.flush)
+            self.count += 1
+
+    def _copy(self) -> Steps[int]:
+        total = 0
+        for rows in self._engine.memory.stage_changes():
+            total += rows
+            yield
+        return total
+
+    def _seal(self) -> None:
+        self._sync_log()  # the state must never be ahead of the log on disk
+        self._engine.seal()
+        self.is_wanted = False
+
+    def _write(self) -> Steps[bool]:
+        """Returns whether more is left. The store writes nothing while a thread compacts it."""
+        for _ in range(WRITES_BETWEEN_RESTS):
+            if not self._engine.memory.store.write_some():
+                return False
+            yield
+        return True
+
+
+async def _in_thread(work: Callable[[], None]) -> None:
+    """Even if cancelled, wait for the thread, since the caller goes on to close what it uses."""
+    done = asyncio.get_running_loop().run_in_executor(None, work)
+    try:
+        await asyncio.shield(done)
+    finally:
+        await asyncio.wait([done])
