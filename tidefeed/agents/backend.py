@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from tidefeed.config import Config
 from tidefeed.engine import Engine
 from tidefeed.serving.messages import Verdict, WhyNotRequest
 from tidefeed.serving.turns import Turns
@@ -13,8 +14,8 @@ from tidefeed.streams.records import Record
 class EngineBackend:
     engine: Engine
 
-    def __init__(self) -> None:
-        self.started = False
+    def __init__(self, config: Config) -> None:
+        self.config, self.started = config, False
         self.turns = Turns()
         self.listeners: list[Callable[[Record], None]] = []
 

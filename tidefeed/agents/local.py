@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -35,7 +35,7 @@ GATHER_SECONDS, GATHERED_SLATES = 0.02, 16
 
 class LocalBackend(EngineBackend):
     def __init__(self, app: App, recommender: Recommender) -> None:
-        super().__init__()
+        super().__init__(recommender.config)
         self.engine, self._recommender = recommender.engine, recommender
         self._committer = Committer(app, self._sync)
         self._checkpoints = Checkpoints(self.engine, self.turns, recommender.log.sync)
@@ -120,12 +120,14 @@ class LocalBackend(EngineBackend):
         return []
 
 
-def serve(recommender: Recommender, config: Config) -> None:
+def serve(
+    recommender: Recommender, config: Config, on_ready: Callable[[str], None] = lambda _: None
+) -> None:
     """Print the URL and serve until SIGINT or SIGTERM. The caller closes `recommender`."""
-    run_until_signal(_serve(recommender, config))
+    run_until_signal(_serve(recommender, config, on_ready))
 
 
-async def _serve(recommender: Recommender, config: Config) -> None:
+async def _serve(recommender: Recommender, config: Config, on_ready: Callable[[str], None]) -> None:
     app = App("tidefeed")
     backend = LocalBackend(app, recommender)
     async with running(app), AsyncExitStack() as stack:
@@ -138,4 +140,5 @@ async def _serve(recommender: Recommender, config: Config) -> None:
         app.add_future(backend.keep_saving())
         backend.started = True
         begin_serving(url)
+        on_ready(url)
         await until_crash(app)

@@ -38,8 +38,8 @@ WATCH_SECONDS = 0.5
 
 class Worker(EngineBackend):
     def __init__(self, folder: Path, config: Config) -> None:
-        super().__init__()
-        self._folder, self._config, self._topics = folder, config, Topics.of(config.kafka)
+        super().__init__(config)
+        self._folder, self._topics = folder, Topics.of(config.kafka)
         self._trouble: str | None = "starting: connecting to Kafka"
         self._assigned: set[TP] = set()
         self._pusher: Pusher | None = None
@@ -49,7 +49,7 @@ class Worker(EngineBackend):
 
     async def ingest(self, records: Sequence[Record]) -> list[IngestResult]:
         try:
-            async with asyncio.timeout(self._config.kafka.stall_seconds):
+            async with asyncio.timeout(self.config.kafka.stall_seconds):
                 return await self._writer.submit(records)
         except TimeoutError:
             raise Unavailable(
@@ -84,9 +84,9 @@ class Worker(EngineBackend):
 
     async def start(self, stack: AsyncExitStack) -> KafkaApp:
         """Catch up before joining the group, so that no request is answered from an old state."""
-        described = await asyncio.to_thread(ensure_topics, self._config)
+        described = await asyncio.to_thread(ensure_topics, self.config)
         self._trouble = "starting: loading the state"
-        replica = Replica(self._folder, self._config, described[self._topics.log].id)
+        replica = Replica(self._folder, self.config, described[self._topics.log].id)
         await stack.enter_async_context(replica.joined())
         self.engine, self._models = replica.engine, replica.models
         await asyncio.to_thread(self.engine.warm)
@@ -94,9 +94,9 @@ class Worker(EngineBackend):
         self._trouble = "starting: catching up with the log"
         await self._catch_up(app)
         self._trouble = "starting: joining the consumer group"
-        if self._config.kafka.push:
+        if self.config.kafka.push:
             shares = described[self._topics.requests].partitions
-            self._pusher = Pusher(self._config.kafka, shares, self._slates, self._outbox)
+            self._pusher = Pusher(self.config.kafka, shares, self._slates, self._outbox)
             self._learner.listeners.append(self._pusher.notice)
             app.add_future(self._pusher.push())
         await stack.enter_async_context(running(app))
@@ -110,7 +110,7 @@ class Worker(EngineBackend):
         return app
 
     async def _connect(self, stack: AsyncExitStack, described: Mapping[str, Described]) -> KafkaApp:
-        settings = self._config.kafka
+        settings = self.config.kafka
         self._outbox = await stack.enter_async_context(open_outbox(settings))
         learning = open_learner(self.engine, self._models, settings, self.turns)
         self._learner = await stack.enter_async_context(learning)
@@ -139,7 +139,7 @@ class Worker(EngineBackend):
 
     def _keep_model_fresh(self, app: KafkaApp) -> None:
         engine, activate = self.engine, partial(self._writer.activate, self._models)
-        app.add_future(trainer.keep_fresh(engine, self._config.training, activate, self._leads))
+        app.add_future(trainer.keep_fresh(engine, self.config.training, activate, self._leads))
         app.add_future(trainer.adopt_proposals(engine, activate))
         app.add_future(self._models.keep_complete())
 
@@ -154,7 +154,7 @@ class Worker(EngineBackend):
 
     async def _watch(self, app: KafkaApp) -> None:
         """A consumer can stall with no error, so only its progress shows that it is well."""
-        limit, heard_at = self._config.kafka.stall_seconds, time.time()
+        limit, heard_at = self.config.kafka.stall_seconds, time.time()
         while True:
             await asyncio.sleep(WATCH_SECONDS)
             heard_at, trouble = max(heard_at, app.consumer.heard_at()), None

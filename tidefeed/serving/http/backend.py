@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from tidefeed.config import Config
 from tidefeed.serving.messages import AnyRequest, IngestResult, Slate, Verdict, WhyNotRequest
 from tidefeed.serving.turns import Turns
 from tidefeed.state.memory import Memory
@@ -11,6 +12,7 @@ from tidefeed.streams.records import Record
 
 class Backend(Protocol):
     started: bool  # whether the state is loaded; until then no method but `unready` is called
+    config: Config
     turns: Turns
     listeners: list[Callable[[Record], None]]  # are told of each record once it is learned
 

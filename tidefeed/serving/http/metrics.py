@@ -40,7 +40,7 @@ class Metrics:
 
     def __init__(self, backend: Backend, feeds: Feeds, bodies: Bodies) -> None:
         self._backend, self._feeds, self._bodies = backend, feeds, bodies
-        disable_created_metrics()
+        disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
