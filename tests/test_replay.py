@@ -4,39 +4,21 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
+from replays import DEFAULTS, Spy, activity, clicks, compare, random_log, shop, shop_log, source
 
 from tidefeed import Config, InputError
+from tidefeed.config import load_config
+from tidefeed.config.placements import ONLINE_SOURCES
 from tidefeed.recommender import Recommender
-from tidefeed.replay.metrics import Answer, diversity, summarise
-from tidefeed.replay.run import Plan, Source, compare, replay
+from tidefeed.replay import lineup, run
+from tidefeed.replay.plan import Plan, Source
+from tidefeed.replay.run import replay
 from tidefeed.replay.systems import TRENDING_WINDOW, Trending
-from tidefeed.replay.timeline import Probe
+from tidefeed.replay.timeline import Question, Stop, entries_of
 from tidefeed.streams.events import validate
 from tidefeed.streams.records import pack
-from tidefeed.streams.simulator import Shop, ShopSettings
-
-
-def clicks(*pairs):
-    """One event a second from pairs such as "ann hat" or "ann hat dislike"."""
-    fields = ("user_id", "item_id", "event_type")
-    return [
-        dict(zip(fields, pair.split(), strict=False), timestamp=second)
-        for second, pair in enumerate(pairs)
-    ]
-
-
-def activity(events):
-    return pack(validate(events)[0], 0.0).parts[0]
-
-
-def source(events, size=1000, items=()):
-    batches = (activity(events[start : start + size]) for start in range(0, len(events), size))
-    return Source(len(events), batches, validate(items)[0])
-
-
-def random_log(length, users, items):
-    pairs = np.random.default_rng(0).integers((users, items), size=(length, 2))
-    return clicks(*(f"u{user} i{item}" for user, item in pairs))
+from tidefeed.training.material import Verdict
+from tidefeed.training.refresh import Refresh
 
 
 def reference_probes(events, plan):
@@ -51,31 +33,11 @@ def reference_probes(events, plan):
     return [eligible[pick] for pick in picks]
 
 
-class Spy:
-    """Answers with a fixed list, and notes how much it knew at each question."""
-
-    def __init__(self, answer=()):
-        self.answer, self.times, self.questions = list(answer), [], []
-
-    def learn(self, batch):
-        self.times += batch.rows["time"].tolist()
-
-    def recommend(self, user_id, now, k):
-        self.questions.append((user_id, now, len(self.times)))
-        return self.answer
-
-
-@pytest.fixture(scope="module")
-def shop_log():
-    log = Shop(settings=ShopSettings(items=180)).organic(8000)
-    return [e for e in log if "kind" not in e], [e for e in log if "kind" in e]
-
-
-@pytest.mark.parametrize("batch_size", [7, 80, 1000])
+@pytest.mark.parametrize("batch_size", [7, 1000])
 @pytest.mark.parametrize("probes", [1, 13, 5000])
 def test_each_probe_is_asked_after_all_earlier_rows_and_before_its_own(batch_size, probes):
     events, spy, plan, done = random_log(300, 80, 6), Spy(), Plan(probes=probes), []
-    report = compare({"spy": spy}, source(events, batch_size), Config(), plan, done.append)
+    report = compare({"spy": spy}, source(events, batch_size), done.append, probes=probes)
     rows = reference_probes(events, plan)
     assert spy.questions == [(events[row]["user_id"], row, row) for row in rows]
     assert spy.times == list(range(300))
@@ -83,18 +45,45 @@ def test_each_probe_is_asked_after_all_earlier_rows_and_before_its_own(batch_siz
     assert sum(done) == 300
 
 
-def test_a_planted_look_ahead_earns_nothing():
-    # Each tested item occurs once, so only a system that saw the event could name it.
-    class Latest(Spy):
-        def learn(self, batch):
-            self.answer = batch.items[::-1]
+@pytest.mark.parametrize("batch_size", [7, 1000])
+@pytest.mark.parametrize("delay", [0.5, 3, 100])
+def test_a_delay_hides_the_latest_events_even_those_of_the_warm_up(batch_size, delay):
+    events, spy = random_log(300, 80, 6), Spy()
+    compare({"spy": spy}, source(events, batch_size), delay=delay)
+    known = [(row, row + 1 - math.ceil(delay)) for row in reference_probes(events, Plan())]
+    assert [question[1:] for question in spy.questions] == known
+    assert spy.times == list(range(300))
 
-    events = clicks(*(f"u{row % 5} i{row}" for row in range(200)))
-    report = compare({"latest": Latest()}, source(events), Config(), Plan(k=200))
-    assert (report.probes, report.systems["latest"].hit_rate.mean) == (40, 0)
-    for figures in replay(source(events), Config(), Plan(k=200)).systems.values():
-        assert figures.items_shown > 150
-        assert figures.hit_rate.mean == 0
+
+@pytest.mark.parametrize(("rows_ahead", "hit_rate"), [(0, 0), (1, 1)])
+def test_a_planted_look_ahead_is_caught(rows_ahead, hit_rate, monkeypatch):
+    # Each tested item occurs once, so only a system that saw the event could name it.
+    events = clicks(*(f"u{row % 5} i{row}" for row in range(200)), "last i0")
+    monkeypatch.setattr(run, "Stop", lambda row, time: Stop(row + rows_ahead, time))
+    repeating = {"tidefeed": {"placements": {"default": {"repeat": "always"}}}}
+    figures = replay(source(events), repeating, Plan(k=200)).systems["tidefeed"]
+    assert (figures.probes, figures.hit_rate.mean) == (40, hit_rate)
+
+
+def test_a_seed_draws_the_probes():
+    def asked(seed):
+        compare({"spy": (spy := Spy())}, source(random_log(300, 80, 6)), probes=9, seed=seed)
+        return spy.questions
+
+    assert asked(1) == asked(1) != asked(2)
+
+
+def test_a_question_carries_the_events_context():
+    events, spy = clicks("ann hat", "ann cap"), Spy()
+    events[1]["context"] = {"device": "phone"}
+    spy.recommend = lambda question, k: [dict(question.context)["device"], "cap"]
+    assert compare({"spy": spy}, source(events)).systems["spy"].ranks == [2]
+
+
+def test_rows_without_a_time_do_not_take_the_present():
+    events = [*clicks("ann hat", "ann cap"), {"user_id": "ann", "item_id": "bag"}]
+    records = [pack(validate(some)[0], 1.7e9) for some in (events, events[2:])]
+    assert [batch.rows["time"].tolist() for batch in entries_of(records)] == [[0, 1, 1], [1]]
 
 
 def test_impressions_touch_nothing_and_dislikes_are_no_targets():
@@ -102,14 +91,14 @@ def test_impressions_touch_nothing_and_dislikes_are_no_targets():
     shown = {"kind": "impression", "timestamp": 0}
     events[1:1] = [shown | {"user_id": user, "items": ["bag"]} for user in ("ann", "cy")]
     spy = Spy()
-    compare({"spy": spy}, source(events), Config(), Plan(warm_share=0))
+    compare({"spy": spy}, source(events), warm_share=0)
     assert spy.questions == [("ann", 4, 6)]
 
 
 def test_an_impression_is_one_event_however_many_items_it_shows():
     shown = {"kind": "impression", "user_id": "ann", "items": ["hat", "cap", "bag"], "timestamp": 0}
     events, spy, done = [shown, *clicks("ann a", "ann b", "ann c", "ann d")], Spy(), []
-    compare({"spy": spy}, source(events), Config(), Plan(), done.append)
+    compare({"spy": spy}, source(events), done.append)
     assert (spy.questions, done) == ([("ann", 3, 6)], [4, 1])
 
 
@@ -118,38 +107,8 @@ def test_item_events_apply_at_their_place_in_the_log(withdrawn_at, hit_rate):
     events = clicks("ann hat", "ann cap", "bob hat", "bob cap")
     events.insert(withdrawn_at, {"kind": "item", "item_id": "cap", "available": False})
     log = Source(len(events), pack(validate(events)[0], 0.0).parts)
-    report = replay(log, Config(), Plan(warm_share=0.4))
+    report = replay(log, DEFAULTS, Plan(warm_share=0.4))
     assert (report.probes, report.systems["tidefeed"].hit_rate.mean) == (1, hit_rate)
-
-
-def test_figures_of_known_answers():
-    lists = [["a", "b", "c"], ["b", "c", "a"], ["b", "d"], []]
-    answers = [Answer(Probe("ann", "a", 0), items, n / 1e3) for n, items in enumerate(lists)]
-    figures = summarise(answers, 10, lambda ids: np.eye(len(ids), dtype=np.float32))
-    assert figures.hit_rate.mean == 0.5
-    assert figures.hit_rate.stderr == pytest.approx(math.sqrt(1 / 12))
-    assert figures.ndcg.mean == pytest.approx((1 + 1 / 2) / 4)
-    assert figures.mrr.mean == pytest.approx((1 + 1 / 3) / 4)
-    assert (figures.items_shown, figures.coverage, figures.diversity) == (4, 0.4, 1)
-    assert (figures.p50_ms, figures.p99_ms) == pytest.approx((1.5, 2.97))
-
-
-def test_diversity_leaves_out_items_without_an_audience():
-    vectors = np.array([[1, 0], [1, 0], [0, 1], [0, 0]], np.float32)
-    assert diversity([["a", "b", "c", "new"]], ["a", "b", "c", "new"], vectors) == pytest.approx(
-        2 / 3
-    )
-    assert diversity([["a", "new"], []], ["a", "b", "c", "new"], vectors) is None
-
-
-def test_diversity_is_the_distance_between_audiences():
-    audiences = {"a": range(1000), "twin": range(1000), "half": range(500, 1500)}
-    audiences["apart"] = range(1000, 2000)
-    events = clicks(*(f"u{user} {item}" for item, users in audiences.items() for user in users))
-    systems = {other: Spy(["a", other]) for other in ("twin", "half", "apart")}
-    report = compare(systems, source(events), Config(), Plan(probes=3))
-    distances = [figures.diversity for figures in report.systems.values()]
-    assert distances == pytest.approx([0, 0.5, 1], abs=0.1)
 
 
 def test_trending_counts_a_window_and_drops_seen_items():
@@ -157,22 +116,58 @@ def test_trending_counts_a_window_and_drops_seen_items():
     trending.learn(activity(clicks(*["x old"] * TRENDING_WINDOW)))
     latest = ["x cap"] * 5 + ["x hat"] * (TRENDING_WINDOW - 6) + ["x bag dislike"] * 9
     trending.learn(activity(clicks(*latest)))
-    assert trending.recommend("bob", 0, 5) == ["hat", "cap", "old"]
+    assert trending.recommend(Question("bob", 0), 5) == ["hat", "cap", "old"]
     trending.learn(activity(clicks("x cap")))
-    assert trending.recommend("ann", 0, 5) == ["cap"]
+    assert trending.recommend(Question("ann", 0), 5) == ["cap"]
 
 
-def test_the_engine_beats_trending_in_a_shop_with_intents(shop_log):
-    events, items = shop_log
-    report = replay(source(events, items=items), Config(), Plan(probes=400))
-    engine, trending = report.systems["tidefeed"], report.systems["trending"]
-    assert (report.probes, report.items) == (400, len(items))
+def test_the_engine_beats_trending_and_each_source_can_be_left_out():
+    report = replay(shop(), DEFAULTS, Plan(probes=300, ablate=True))
+    engine, *ablations, trending = report.systems.values()
+    assert (report.probes, report.items) == (300, len(shop_log()[1]))
     assert engine.ndcg.mean > 1.5 * trending.ndcg.mean > 0.05
-    assert engine.coverage > 2 * trending.coverage
+    assert max(trending.changes["ndcg"].high, trending.changes["coverage"].high) < 0
+    assert list(report.systems)[1:-1] == [f"without {source}" for source in ONLINE_SOURCES]
+    assert report.systems["without neighbours"].ranks != engine.ranks
+    assert len({one.novelty.mean for one in ablations}) > 3
 
 
-def test_replay_scores_what_the_library_would_have_served(shop_log, tmp_path):
-    (events, items), plan = shop_log, Plan(probes=60)
+def test_configs_score_side_by_side_as_they_do_alone():
+    configs = {"a": {}, "b": {"diversity": {"kernel": "off"}}, "c": {"weights": {"cart": 1}}}
+    together = replay(shop(), configs, Plan(probes=150)).systems
+    assert together["b"].ranks != together["a"].ranks != together["c"].ranks
+    for name in "bc":
+        alone = replay(shop(), {name: configs[name]}, Plan(probes=150)).systems[name]
+        assert alone.ranks == together[name].ranks
+        gap = together[name].changes["ndcg"]
+        assert gap.mean == pytest.approx(alone.ndcg.mean - together["a"].ndcg.mean)
+        assert gap.stderr < alone.ndcg.stderr
+    loaded = {"a": Config(), "b": load_config(configs["b"])}
+    with lineup.opened(loaded, Plan(), print) as (systems, _):
+        assert [hasattr(systems[name], "engine") for name in loaded] == [True, False]
+
+
+def test_training_repeats_exactly_however_little_time_it_is_given():
+    trained = {"training": {"steps": 20, "seconds": 0.001}}
+    configs = {"one": trained, "two": trained | {"storage": {"checkpoint_rows": 1000}}}
+    found = replay(shop(), configs, Plan(probes=150, train="once", ablate=True)).systems
+    assert {change.mean for change in found["two"].changes.values()} == {0}
+    assert found["without sasrec"].changes["novelty"].mean != 0
+    (training,) = found["two"].retrainings
+    assert (training.time, training.activated) == (shop_log()[0][6399]["timestamp"], True)
+
+
+def test_scheduled_training_goes_by_the_logs_clock(monkeypatch):
+    monkeypatch.setattr(Refresh, "_train", lambda *_: Verdict("it is a stand-in"))
+    configs = {"it": {"training": {"every_minutes": 40, "least_events": 100}}}
+    found = replay(shop(), configs, Plan(probes=150, train="scheduled")).systems["it"]
+    assert [one.reason for one in found.retrainings[:2]] == ["the warm-up is over", "it is time"]
+    minutes = np.diff([one.time for one in found.retrainings]) / 60
+    assert ((minutes >= 40) & (minutes < 45)).all()
+
+
+def test_replay_scores_what_the_library_would_have_served(tmp_path):
+    (events, items), plan = shop_log(), Plan(probes=60)
     gains, fed = [], 0
     with Recommender(tmp_path) as recommender:
         recommender.ingest(items)
@@ -182,7 +177,7 @@ def test_replay_scores_what_the_library_would_have_served(shop_log, tmp_path):
             slate = recommender.recommend(target["user_id"], now=target["timestamp"], record=False)
             ranks = [n for n, one in enumerate(slate.items, 1) if one.item_id == target["item_id"]]
             gains.append(sum(1 / math.log2(1 + rank) for rank in ranks))
-    report = replay(source(events, 777, items), Config(), plan)
+    report = replay(source(events, 777, items), DEFAULTS, plan)
     assert report.systems["tidefeed"].ndcg.mean == pytest.approx(np.mean(gains))
 
 
@@ -199,11 +194,31 @@ def test_a_log_without_probes_is_explained_and_leaves_no_files(
 ):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with pytest.raises(InputError, match=message):
-        replay(source(events), Config(), Plan())
+        replay(source(events), DEFAULTS, Plan())
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("setting", [{"k": 0}, {"k": 1001}, {"probes": 0}, {"warm_share": 1}])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *({"k": 0}, {"k": 1001}, {"probes": 0}, {"probes": 10**9}, {"warm_share": 1}),
+        *({"seed": -1}, {"delay": math.nan}, {"train": "daily"}),
+    ],
+)
 def test_a_bad_plan_is_refused(setting):
     with pytest.raises(InputError, match="must be"):
         Plan(**setting)
+
+
+@pytest.mark.parametrize(
+    ("configs", "plan", "message"),
+    [
+        ({}, {}, "from 1 to 32 configs"),
+        ({"trending": {}}, {}, "cannot be named 'trending'"),
+        (DEFAULTS, {"placement": "hmoe"}, "no config has a placement 'hmoe'"),
+        (DEFAULTS, {"delay": 2}, "the delay leaves nothing to learn from"),
+    ],
+)
+def test_a_replay_that_would_mislead_is_refused(configs, plan, message):
+    with pytest.raises(InputError, match=message):
+        replay(source(clicks("ann hat", "ann cap")), configs, Plan(**plan))

@@ -70,3 +70,11 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
     doubt = first.stderr**4 / first.freedom + second.stderr**4 / second.freedom
     freedom = variance**2 / doubt if doubt else first.freedom + second.freedom
     return Estimate.around(gap, math.sqrt(variance), freedom)
+
+
+def jackknife(whole: float, without_each: ArrayLike) -> Estimate:
+    """Any figure, from its values when each of some like groups of clusters is left out."""
+    values = np.asarray(without_each, float)
+    if len(values) < 2 or np.isnan(values).any():
+        return Estimate(whole)
+    return Estimate.around(whole, math.sqrt(values.var() * (len(values) - 1)), len(values) - 1)

@@ -1,1 +1,1 @@
-"""Test-then-train replay of a log through the engine."""
+"""Measuring the engine: on a log by test-then-train, and in a closed loop with the simulator."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidefeed.config import Config
+from tidefeed.replay.metrics import Catalogue
 from tidefeed.replay.systems import wanted_rows
 from tidefeed.replay.timeline import Entry
 from tidefeed.streams.events import Item
@@ -23,17 +24,28 @@ _FIRST_TOUCHES = """
 """
 _ELIGIBLE = """
     CREATE TABLE eligible AS
-    SELECT row FROM first_touches
+    SELECT row, who, item FROM first_touches
     JOIN (SELECT who, min(row) AS debut FROM first_touches GROUP BY who) USING (who)
     WHERE row >= $start AND row > debut AND wanted
 """
 _PICKED = """
-    SELECT row FROM (SELECT row, row_number() OVER (ORDER BY row) - 1 AS rank FROM eligible)
-    SEMI JOIN picks USING (rank) ORDER BY row
+    CREATE TABLE picked AS
+    FROM (SELECT *, row_number() OVER (ORDER BY row) - 1 AS rank FROM eligible)
+    SEMI JOIN picks USING (rank)
+"""
+_SEGMENTS = """
+    WITH pauses AS (
+        SELECT who, row, time - lag(time) OVER (PARTITION BY who ORDER BY row) AS pause
+        FROM touches SEMI JOIN picked USING (who)
+    ), comebacks AS (SELECT who, min(row) AS comeback FROM pauses WHERE pause > $idle GROUP BY who),
+    debuts AS (SELECT item, min(row) AS debut FROM first_touches GROUP BY item)
+    SELECT coalesce(comeback <= row, false), debut >= $start
+    FROM picked LEFT JOIN comebacks USING (who) JOIN debuts USING (item) ORDER BY row
 """
 # Each user adds 1 or -1 to one column, both chosen by the user's hash.
 _SKETCHES = f"""
-    SELECT slot, who % {SKETCH_WIDTH} AS col, sum(1 - 2 * (who >> 63)::INT)::FLOAT AS total
+    SELECT slot, who % {SKETCH_WIDTH} AS col, sum(1 - 2 * (who >> 63)::INT)::FLOAT AS total,
+        count(*) AS users
     FROM first_touches JOIN asked USING (item) GROUP BY ALL
 """
 
@@ -47,7 +59,7 @@ class Ledger:
         self._db = duckdb.connect(path, config={"memory_limit": MEMORY_LIMIT})
         self._db.execute("SET enable_progress_bar = false")
         self._db.execute(
-            "CREATE TABLE touches (row BIGINT, who UBIGINT, item UBIGINT, wanted BOOL)"
+            "CREATE TABLE touches (row BIGINT, time DOUBLE, who UBIGINT, item UBIGINT, wanted BOOL)"
         )
         self.rows = 0
 
@@ -57,32 +69,45 @@ class Ledger:
         elif isinstance(entry, Item):
             self._described.add(str(entry.item_id))
 
-    def pick_probes(self, start: int, most: int) -> NDArray[np.int64]:
-        """Evenly spaced rows, from `start` on, where a known user wants an item new to them."""
+    def pick_probes(self, start: int, most: int, seed: int | None) -> NDArray[np.int64]:
+        """Rows, from `start` on, where a known user wants an item that is new to them.
+
+        They are evenly spaced, or with a seed, drawn at random.
+        """
         self._db.execute(_FIRST_TOUCHES)
         self._db.execute(_ELIGIBLE, {"start": start})
         eligible = self._count("eligible")
-        self._db.register(
-            "picks", {"rank": np.linspace(0, eligible - 1, min(most, eligible)).astype(int)}
-        )
-        return np.asarray(self._db.execute(_PICKED).fetchnumpy()["row"], np.int64)
+        if seed is None:
+            ranks = np.linspace(0, eligible - 1, min(most, eligible)).astype(int)
+        else:
+            ranks = np.random.default_rng(seed).choice(eligible, min(most, eligible), replace=False)
+        self._db.register("picks", {"rank": ranks})
+        self._db.execute(_PICKED)
+        return self._columns("SELECT row FROM picked ORDER BY row")[0]
 
-    def count_items(self) -> int:
-        """Distinct items, touched or described."""
-        self._db.register("catalogue", {"item": _hashes(self._described)})
-        return self._count("(SELECT item FROM first_touches UNION FROM catalogue)")
+    def first_time(self) -> float:
+        return float(self._columns("SELECT min(time) FROM touches")[0][0])
 
-    def audiences(self, item_ids: Sequence[str]) -> NDArray[np.float32]:
-        """A unit vector per item, or zeros for one that nobody touched.
+    def segments(self, start: int) -> dict[str, NDArray[np.bool_]]:
+        """Which probes come in a user's first visit, and which are on items new since `start`."""
+        idle = self._config.learning.session_minutes * 60
+        returning, new_items = self._columns(_SEGMENTS, start=start, idle=idle)
+        return {"new_users": ~returning, "returning_users": returning, "new_items": new_items}
 
-        They are count sketches: a dot product estimates the cosine of two items' sets of users.
-        """
+    def catalogue(self, item_ids: Sequence[str]) -> Catalogue:
+        """What the whole log says of these items."""
+        self._db.register("described", {"item": _hashes(self._described)})
         self._db.register("asked", {"slot": np.arange(len(item_ids)), "item": _hashes(item_ids)})
-        slot, column, total = map(np.asarray, self._db.execute(_SKETCHES).fetchnumpy().values())
+        slot, column, total, users = self._columns(_SKETCHES)
         sketches = np.zeros((len(item_ids), SKETCH_WIDTH), np.float32)
         sketches[slot, column] = total
         sketches /= np.maximum(np.linalg.norm(sketches, axis=1, keepdims=True), 1)
-        return sketches
+        all_users = self._count("(SELECT DISTINCT who FROM first_touches)")
+        return Catalogue(
+            size=self._count("(SELECT item FROM first_touches UNION FROM described)"),
+            audiences=sketches,
+            reach=np.maximum(np.bincount(slot, users, len(item_ids)), 1) / all_users,
+        )
 
     def close(self) -> None:
         self._db.close()
@@ -91,6 +116,7 @@ class Ledger:
         rows = batch.rows
         columns: dict[str, NDArray[Any]] = {
             "row": np.arange(self.rows, self.rows + len(rows)),
+            "time": rows["time"],
             "who": _hashes(batch.users)[rows["user"]],
             "item": _hashes(batch.items)[rows["item"]],
             "wanted": wanted_rows(batch, self._config),
@@ -100,8 +126,11 @@ class Ledger:
         self._db.execute("INSERT INTO touches FROM batch")
         self.rows += len(rows)
 
+    def _columns(self, query: str, **parameters: float) -> list[NDArray[Any]]:
+        return list(map(np.asarray, self._db.execute(query, parameters).fetchnumpy().values()))
+
     def _count(self, table: str) -> int:
-        return int(self._db.execute(f"SELECT count(*) FROM {table}").fetchall()[0][0])
+        return int(self._columns(f"SELECT count(*) FROM {table}")[0][0])
 
 
 def _hashes(ids: Collection[str]) -> NDArray[np.uint64]:

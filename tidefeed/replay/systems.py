@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tidefeed.config import Config
+from tidefeed.config.placements import DEFAULT_PLACEMENT, Placement
 from tidefeed.engine import Engine
-from tidefeed.replay.timeline import Entry
+from tidefeed.replay.timeline import Entry, Question
 from tidefeed.serving.messages import RecommendRequest
 from tidefeed.streams.actions import action_of
 from tidefeed.streams.records import Activity, Record
@@ -21,7 +22,7 @@ TRENDING_WINDOW = 2000
 class System(Protocol):
     def learn(self, entry: Entry) -> None: ...
 
-    def recommend(self, user_id: str, now: float, k: int) -> list[str]:
+    def recommend(self, question: Question, k: int) -> list[str]:
         """At most `k` items that the user has not touched, best first."""
 
 
@@ -36,21 +37,39 @@ def wanted_rows(batch: Activity, config: Config) -> NDArray[np.bool_]:
 class EngineSystem:
     """The engine on the log's clock: a batch arrives at the time of its last row."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._now = engine, 0.0
+    def __init__(self, engine: Engine, placement: str = DEFAULT_PLACEMENT) -> None:
+        self.engine, self.now, self._placement = engine, 0.0, placement
 
     def learn(self, entry: Entry) -> None:
         if isinstance(entry, Activity):
-            self._now = float(entry.rows["time"][-1])
-        self._engine.learn(Record(self._now, [entry]))
-        if self._engine.checkpoint_due:  # lets cold users leave memory
-            self._engine.checkpoint()
+            self.now = float(entry.rows["time"][-1])
+        self.engine.learn(Record(self.now, [entry]))
+        if self.engine.checkpoint_due:  # lets cold users leave memory
+            self.engine.checkpoint()
 
-    def recommend(self, user_id: str, now: float, k: int) -> list[str]:
-        slate, _ = self._engine.answer(
-            RecommendRequest(user_id=user_id, k=k, now=now, record=False)
+    def recommend(self, question: Question, k: int, policy: Placement | None = None) -> list[str]:
+        request = RecommendRequest(
+            user_id=question.user_id,
+            k=k,
+            now=question.time,
+            record=False,
+            context=dict(question.context),
+            placement=self._placement,
         )
-        return [item.item_id for item in slate.items]
+        return [item.item_id for item in self.engine.answer(request, policy)[0].items]
+
+
+class Guest:
+    """Other request-time settings, on the state of an engine that learns for its own sake."""
+
+    def __init__(self, host: EngineSystem, policy: Placement) -> None:
+        self._host, self._policy = host, policy
+
+    def learn(self, entry: Entry) -> None:
+        pass
+
+    def recommend(self, question: Question, k: int) -> list[str]:
+        return self._host.recommend(question, k, self._policy)
 
 
 class Trending:
@@ -74,7 +93,7 @@ class Trending:
             if not self._counts[oldest]:
                 self._counts.pop(oldest)
 
-    def recommend(self, user_id: str, now: float, k: int) -> list[str]:
-        seen = set(self._seen(user_id))
+    def recommend(self, question: Question, k: int) -> list[str]:
+        seen = set(self._seen(question.user_id))
         ranked = sorted(self._counts, key=self._counts.__getitem__, reverse=True)
         return list(islice((item for item in ranked if item not in seen), k))

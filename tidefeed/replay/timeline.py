@@ -1,61 +1,106 @@
-"""The order of a replay: what warms up, what is tested, and where each probe is asked."""
+"""The order of a replay: what warms up, what is tested, and when each probe is asked."""
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from msgspec import msgpack
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tidefeed.streams.events import Forget, Item, Merge, User
-from tidefeed.streams.records import Activity
+from tidefeed.streams.records import Activity, ContextPairs, Record
 
 # The parts of a log that users sent. Its settings and slates belong to the run that wrote it.
 Entry = Activity | Item | User | Merge | Forget
 _decode_entry = msgpack.Decoder(Entry).decode
+UNTIMED = 1_704_067_200.0  # 2024-01-01, for a log that states no time at all
+Signal = TypeVar("Signal")
+
+
+class Question(NamedTuple):
+    """All that a system is told of a probe."""
+
+    user_id: str
+    time: float
+    context: ContextPairs = ()
 
 
 class Probe(NamedTuple):
     """An event to be foreseen."""
 
-    user_id: str
+    question: Question
     item_id: str
-    time: float
+
+
+class Stop(NamedTuple):
+    """The place before a row, or sooner, before the first row that is later than `time`."""
+
+    row: int
+    time: float = np.inf
+
+
+def entries_of(records: Iterable[Record]) -> Iterator[Entry]:
+    """A row without a time takes that of the rows before it. The present would not repeat."""
+    latest = UNTIMED
+    for record in records:
+        for part in record.parts:
+            if isinstance(part, Activity):
+                untimed = part.rows["time"] == record.arrived
+                latest = latest if untimed.all() else part.rows["time"][~untimed][-1]
+                if untimed.any():
+                    rows = part.rows.copy()
+                    rows["time"][untimed] = latest
+                    part = replace(part, packed=rows.tobytes())
+            if isinstance(part, Entry):
+                yield part
 
 
 def count_events(entry: Entry) -> int:
     return len(_event_starts(entry)) if isinstance(entry, Activity) else 1
 
 
-def split(entries: Iterable[Entry], warm_events: int) -> Iterator[tuple[Entry, bool]]:
-    """Each entry and whether it warms up. The batch that straddles the line is cut in two."""
-    for entry in entries:
-        events = count_events(entry)
-        if isinstance(entry, Activity) and 0 < warm_events < events:
-            line = _event_starts(entry)[warm_events]
-            yield entry.select(slice(line)), True
-            yield entry.select(slice(line, None)), False
-        elif events:
-            yield entry, warm_events > 0
-        warm_events -= events
+def rows_within(entry: Entry, events: int) -> int:
+    """How many rows the entry's first `events` have. Only batches have rows."""
+    if not isinstance(entry, Activity) or events <= 0:
+        return 0
+    starts = _event_starts(entry)
+    return int(starts[events]) if events < len(starts) else len(entry.rows)
 
 
-def with_probes(entries: Iterable[Entry], probe_rows: NDArray[np.int64]) -> Iterator[Entry | Probe]:
-    """The entries in order, with each probe just before its own row. Only batches have rows."""
+def probes_at(entries: Iterable[Entry], row_numbers: NDArray[np.int64]) -> Iterator[Probe]:
+    for batch in (entry for entry in entries if isinstance(entry, Activity)):
+        rows = batch.rows[row_numbers[(row_numbers >= 0) & (row_numbers < len(batch.rows))]]
+        for user, time, context, item in rows[["user", "time", "context", "item"]].tolist():
+            question = Question(batch.users[user], time, batch.contexts[context])
+            yield Probe(question, batch.items[item])
+        row_numbers = row_numbers - len(batch.rows)
+
+
+def interleave(
+    entries: Iterable[Entry], signals: Sequence[tuple[Stop, Signal]]
+) -> Iterator[Entry | Signal]:
+    """The entries, cut so that each signal comes at its stop. The stops are in order."""
+    waiting, first_row = deque(signals), 0
     for entry in entries:
         if not isinstance(entry, Activity):
             yield entry
             continue
-        rows, taught = entry.rows, 0
-        for row in probe_rows[(probe_rows >= 0) & (probe_rows < len(rows))].tolist():
-            if row > taught:
-                yield entry.select(slice(taught, row))
-            event, taught = rows[row], row
-            user_id, item_id = entry.users[event["user"]], entry.items[event["item"]]
-            yield Probe(user_id, item_id, float(event["time"]))
-        yield entry.select(slice(taught, None))
-        probe_rows = probe_rows - len(rows)
+        clock, taught = np.maximum.accumulate(entry.rows["time"]), 0
+        while waiting:
+            stop, signal = waiting[0]
+            cut = min(stop.row - first_row, int(clock.searchsorted(stop.time, "right")))
+            if cut >= len(clock):
+                break
+            if cut > taught:
+                yield entry.select(slice(taught, cut))
+                taught = cut
+            yield signal
+            waiting.popleft()
+        yield entry.select(slice(taught, None)) if taught else entry
+        first_row += len(clock)
 
 
 class Spool:
@@ -66,7 +111,7 @@ class Spool:
 
     def add(self, entry: Entry) -> None:
         encoded = msgpack.encode(entry)
-        self._file.write(len(encoded).to_bytes(8) + encoded)
+        self._file.writelines((len(encoded).to_bytes(8), encoded))
 
     def close(self) -> None:
         self._file.close()
