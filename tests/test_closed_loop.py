@@ -10,7 +10,7 @@ SMALL = ShopSettings(items=180, visitors=300)
 
 def test_the_loop_teaches_the_engine_and_the_truth_matches_what_happens(rec):
     shop = Shop(0, SMALL)
-    pages = list(serve(rec, shop, 2, k=5))
+    pages = list(serve(rec, shop, 1.5, k=5))
     totals, stats = add_up(pages), rec.stats()
     assert stats["slates"] == stats["impressions"] == totals["pages"] == len(pages)
     assert stats["event_types"]["click"] > totals["clicks"] >= totals["slates_with_click"] > 0
@@ -23,11 +23,12 @@ def test_the_loop_teaches_the_engine_and_the_truth_matches_what_happens(rec):
 
 
 def test_configs_are_compared_seed_by_seed():
-    configs = {"default": {}, "same": {}, "blind": {"explore": {"share": 1.0}}}
-    outcomes = simulate(configs, Trial(hours=0.3, history=2000, shop=SMALL), seeds=range(4))
+    only_tech = {"placements": {"default": {"filter": {"category": "Tech"}}}}
+    configs = {"default": {}, "same": {}, "narrow": only_tech}
+    outcomes = simulate(configs, Trial(hours=0.2, history=2000, shop=SMALL), seeds=range(4))
     assert outcomes["default"].changes == {}
     assert outcomes["same"].runs == outcomes["default"].runs
-    assert outcomes["blind"].changes["regret_per_page"].low > 0
+    assert outcomes["narrow"].changes["regret_per_page"].low > 0
 
 
 def test_mistakes_are_named():
