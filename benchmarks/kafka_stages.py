@@ -11,8 +11,9 @@ from tidefeed.agents.slates import TopicRequest
 from tidefeed.config import Config
 from tidefeed.engine import Engine
 from tidefeed.replay import run
+from tidefeed.replay.plan import Plan, Source
 from tidefeed.replay.systems import EngineSystem
-from tidefeed.replay.timeline import Entry
+from tidefeed.replay.timeline import entries_of
 from tidefeed.serving.messages import parse_request
 from tidefeed.streams.files import EventFiles
 from tidefeed.streams.kafka.batches import decode_fetch
@@ -79,8 +80,8 @@ class Cells:
             if (is_own := cells[entry.rows["user"]] == number).any():
                 cell.learn(entry.select(is_own))
 
-    def recommend(self, user_id, now, k):
-        return self._cells[self._cell_of(user_id)].recommend(user_id, now, k)
+    def recommend(self, question, k):
+        return self._cells[self._cell_of(question.user_id)].recommend(question, k)
 
 
 def ndcg_by_cells(path, probes, folder):
@@ -90,7 +91,7 @@ def ndcg_by_cells(path, probes, folder):
             return stack.enter_context(closing(Engine(folder / name, Config())))
 
         systems = {n: Cells([engine(f"{n}-{cell}") for cell in range(n)]) for n in (1, 2, 4)}
-        parts = (part for record, _ in files.records(50_000) for part in record.parts)
-        source = run.Source(files.total, (part for part in parts if isinstance(part, Entry)))
-        report = run.compare(systems, source, Config(), run.Plan(probes=probes))
+        source = Source(files.total, entries_of(record for record, _ in files.records(50_000)))
+        with run.prepared(source, Config(), Plan(probes=probes)) as exam:
+            report = exam.put_to(systems)
     return {cells: figures.ndcg for cells, figures in report.systems.items()}

@@ -4,7 +4,18 @@ import sys
 
 import typer
 
-from tidefeed.cli import demo, evaluate, import_, operations, query, replay, serve, topics, training
+from tidefeed.cli import (
+    demo,
+    evaluate,
+    import_,
+    operations,
+    query,
+    replay,
+    serve,
+    simulate,
+    topics,
+    training,
+)
 from tidefeed.cli.common import printable
 from tidefeed.errors import TidefeedError
 
@@ -25,6 +36,7 @@ app.command()(serve.serve)
 app.command()(topics.send)
 app.command()(topics.tail)
 app.command()(replay.replay)
+app.command()(simulate.simulate)
 app.command()(training.train)
 app.command()(training.models)
 app.command()(evaluate.evaluate)
