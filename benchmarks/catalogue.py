@@ -8,6 +8,7 @@ import numpy as np
 import typer
 
 import tidefeed
+from tidefeed.state.live_model import history_of
 
 PROBES = 500
 
@@ -32,16 +33,17 @@ def measure(size, events, per_shelf, seconds):
         rec.engine.warm()
         rec.ingest(shop(size, events, per_shelf, rng))
         print(f"{size:,} items. {rec.train().summary}")
-        memory, times, queries = rec.engine.memory, [], []
+        lineup, times, queries = rec.engine.memory.models, [], []
+        model = lineup.seats["sasrec"].model
         for user in rng.integers(events // 8, size=PROBES).tolist():
             started = time.perf_counter()
             rec.recommend(user, record=False)
             times.append(time.perf_counter() - started)
-            queries.append(memory.work[0]["mixing"]["activations"]["query"].copy())
-        vectors, recalls = memory.model.transformer.vectors, []
+            queries.append(model.read(history_of(lineup.past)).query.copy())
+        vectors, recalls = model.vectors, []
         for query in queries[:200]:
             best = np.argpartition(vectors @ query, -100)[-100:]
-            recalls.append(np.isin(best, memory.model.near(query, np.zeros(0, bool))).mean())
+            recalls.append(np.isin(best, model.near(query, np.zeros(0, bool))).mean())
     median = statistics.median(times)
     print(f"  recommend p50 {median * 1e3:.3f} ms; recall@100 {statistics.mean(recalls):.3f}")
     return median

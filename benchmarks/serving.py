@@ -99,7 +99,7 @@ class Benchmark:
             times = on_schedule(
                 server.port,
                 self._schedule(rate, 10 * self._seconds),
-                lambda: memory.versions.propose(memory.notes.versions[-1]),
+                lambda: memory.models.files.propose(memory.models.roster.versions[-1:]),
             )
             checkpoints = server.metrics()["tidefeed_checkpoints_total"] - before
             swaps = server.output.count("serving with ")
@@ -130,7 +130,7 @@ class Benchmark:
         with on_the_other_core():
             server = Server(data, storage_checkpoint_rows=CHECKPOINT_ROWS)
         with server:
-            assert server.ready().stats()["model"], "the sequence model should be in use"
+            assert server.ready().stats()["models"], "a trained model should be in use"
             yield server
         shutil.rmtree(data)
 

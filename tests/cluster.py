@@ -125,7 +125,7 @@ def wait_for_model(workers, other_than=None):
     """Wait until all serve with one version, and return its name."""
 
     def common():
-        first, *others = (worker.stats()["model"] for worker in workers)
+        first, *others = (worker.stats()["models"].get("sasrec") for worker in workers)
         return first != other_than and set(others) <= {first} and first
 
     return workers[0].wait_for(common, "a version")

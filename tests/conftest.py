@@ -20,6 +20,14 @@ def rec(tmp_path):
 
 
 @pytest.fixture
+def in_process(monkeypatch):
+    """Runs the trainer's job here, where it can be tampered with and torch is loaded once."""
+    from refreshes import launch_here
+
+    monkeypatch.setattr("tidefeed.training.refresh.Refresh._launch", launch_here)
+
+
+@pytest.fixture
 def make(tmp_path):
     """Opens further recommenders, each in a folder of its own, with settings by section."""
     opened = []

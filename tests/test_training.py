@@ -1,4 +1,4 @@
-"""Refreshing the sequence model, and serving with it."""
+"""Refreshing the trained models, and serving with them."""
 
 import json
 import os
@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import torch
 from processes import Server, click
 from processes import tidefeed as command
+from refreshes import trust, version_of
 from scenes import START, act, ids, item, medley
 
 import tidefeed
@@ -20,20 +20,12 @@ from tidefeed.models import nearest
 from tidefeed.models.online import blend
 from tidefeed.models.trained import Weights
 from tidefeed.state import live_model
-from tidefeed.training import job, refresh
+from tidefeed.training import refresh
 from tidefeed.training.material import Material
 from tidefeed.training.triggers import Triggers
 
-QUICK = {"training": {"steps": 120}}
+QUICK = {"training": {"steps": 120, "models": ["sasrec"]}}
 SIDE = 8
-
-
-@pytest.fixture
-def in_process(monkeypatch):
-    """Runs the trainer's job here, where it can be tampered with and torch is loaded once."""
-    torch.set_num_threads(1)  # more only stall on a busy machine
-    monkeypatch.setattr(job, "_report", lambda _: None)
-    monkeypatch.setattr(refresh.Refresh, "_train", lambda _, folder, progress: job.refresh(folder))
 
 
 def riddles(users=2500, seed=0):
@@ -83,8 +75,8 @@ def trained(trained_once, tmp_path):
 
 def test_train_reports_and_its_version_survives_a_restart(trained_once, trained):
     _, result, spent = trained_once
-    assert (result.activated, result.model, result.events) == (True, "sasrec", 6900)
-    assert trained.stats()["model"] == result.version
+    assert (result.activated, result.models["sasrec"].events) == (True, 6900)
+    assert trained.stats()["models"] == {"sasrec": result.models["sasrec"].version}
     assert spent == sorted(spent) != []
 
 
@@ -94,7 +86,7 @@ def test_the_model_reads_the_live_session_and_is_trusted_as_soon_as_train_return
     before = solved(rec, "before")
     rec.train()
     assert before < 0.8 < solved(rec, "after")
-    assert rec.engine.memory.tables.blend["weights"][0, blend.LIFT] > 0.2
+    assert trust(rec)["sasrec"][blend.LIFT] > 0.2
 
 
 def test_the_first_weights_come_only_from_events_that_the_model_does_not_learn(trained):
@@ -113,12 +105,14 @@ def test_the_material_has_no_repeat_no_capped_event_and_no_forgotten_user(rec):
 def test_an_item_newer_than_the_model_can_be_read_and_recommended(trained):
     trained.ingest([item("new", title="b b3", categories=["b"]), act("me", "new")])
     memory = trained.engine.memory
-    new, twin, other = memory.model.transformer.vectors[memory.catalogue.known(["new", "b3", "c3"])]
+    new, twin, other = memory.models.seats["sasrec"].model.vectors[
+        memory.catalogue.known(["new", "b3", "c3"])
+    ]
     assert new @ twin > new @ other + 0.2
     trained.ingest([item("bare", attributes={"brand": "b"})])
     assert memory.tables.content["tokens"][memory.catalogue.numbers["bare"]].any()
     trained.recommend("me")
-    assert memory.work[0]["mixing"]["activations"]["knows_last"]
+    assert memory.work[0]["mixing"]["heard"] == 1
     assert "new" in ids(trained.recommend("x", 25, context_items=["a1"]))
 
 
@@ -128,45 +122,47 @@ def test_state_stays_a_function_of_the_log_with_a_model(trained):
     digest, slate = trained.engine.digest(), trained.recommend("u1", now=START, record=False)
     trained.close()
     shutil.rmtree(trained.folder / "state")
-    with tidefeed.Recommender(trained.folder) as again:
+    with tidefeed.Recommender(trained.folder, QUICK) as again:
         assert again.engine.digest() == digest
         assert again.recommend("u1", now=START, record=False) == slate
 
 
 def test_a_worse_candidate_is_refused(trained, in_process):
-    version = trained.stats()["model"]
-    trained.config = tidefeed.Config(training=Training(model="bert4rec", steps=1))
-    result = trained.train()
-    assert (result.activated, trained.stats()["model"]) == (False, version)
+    version = version_of(trained)
+    trained.config = tidefeed.Config(
+        training=Training(options={"sasrec": {"two_tower": True}}, steps=1)
+    )
+    result = trained.train().models["sasrec"]
+    assert (result.version, version_of(trained)) == (None, version)
     assert "worse" in result.refusal
     assert result.ndcg < result.live_ndcg
 
 
 def test_a_candidate_is_refused_without_the_events_to_compare_it_on(trained, in_process):
     trained.ingest(act(f"once{user}", "a1") for user in range(1000))
-    weights = trained.engine.memory.tables.blend["weights"].copy()
-    assert "too few" in trained.train().refusal
-    assert (trained.engine.memory.tables.blend["weights"] == weights).all()
+    weights = trust(trained)
+    assert "too few" in trained.train().models["sasrec"].refusal
+    assert trust(trained) == weights
 
 
 def test_a_model_gets_no_say_on_the_word_of_a_few_users(rec, in_process):
     rng = np.random.default_rng(0)
     rec.ingest(act(user, int(name)) for user in range(20) for name in rng.permutation(90)[:50])
     assert rec.train().activated
-    assert not rec.engine.memory.tables.blend["weights"].any()
+    assert not np.any(list(trust(rec).values()))
 
 
 def test_a_candidate_that_is_not_finite_is_refused(trained, in_process, monkeypatch):
     monkeypatch.setattr("tidefeed.models.trained.loop.RATE", 1e38)
-    version, result = trained.stats()["model"], trained.train()
-    assert (result.activated, trained.stats()["model"]) == (False, version)
+    version, result = version_of(trained), trained.train().models["sasrec"]
+    assert (result.version, version_of(trained)) == (None, version)
     assert "not finite" in result.refusal
 
 
 @pytest.mark.parametrize("events", [[], [act("u", "a"), act("v", "a", "rating", value=1e30)]])
 def test_with_nothing_to_learn_train_says_so(rec, in_process, events):
     rec.ingest(events)
-    assert "nothing to learn" in rec.train().refusal
+    assert "nothing to learn" in rec.train().models["sasrec"].refusal
 
 
 def test_serving_outlives_a_killed_trainer(trained, monkeypatch):
@@ -187,18 +183,18 @@ def test_a_damaged_file_is_noticed_and_training_replaces_it(trained, in_process,
     path.write_bytes(path.read_bytes()[:-9])
     with tidefeed.Recommender(trained.folder, QUICK) as rec:
         assert "does not match its checksum" in caplog.text
-        assert (rec.stats()["model"], len(rec.recommend("x").items)) == (None, 10)
-        assert rec.train().version == rec.stats()["model"] is not None
+        assert (version_of(rec), len(rec.recommend("x").items)) == (None, 10)
+        assert rec.train().models["sasrec"].version == version_of(rec) is not None
 
 
 def test_rolling_back_goes_through_the_kept_versions(trained, in_process):
-    first = trained.stats()["model"]
+    first = version_of(trained)
     with pytest.raises(tidefeed.InputError, match="no earlier version"):
         trained.roll_back()
     trained.ingest(riddles(500, seed=2))
-    second = trained.train().version
-    assert trained.roll_back() == first == trained.stats()["model"] != second
-    assert trained.roll_back(second) == trained.stats()["model"] == second
+    second = trained.train().models["sasrec"].version
+    assert trained.roll_back() == first == version_of(trained) != second
+    assert trained.roll_back(second) == version_of(trained) == second
 
 
 def test_a_large_catalogue_is_searched_through_its_index(make, in_process, monkeypatch):
@@ -210,17 +206,19 @@ def test_a_large_catalogue_is_searched_through_its_index(make, in_process, monke
     rec.ingest([item("new", title="kind7", categories=[7])])
     slate, memory = rec.recommend("x", context_items=[7, 57]), rec.engine.memory
     assert (
-        live_model.INDEX in Weights.load(next(memory.versions.folder.glob("*.safetensors"))).arrays
+        live_model.INDEX
+        in Weights.load(next(memory.models.files.folder.glob("*.safetensors"))).arrays
     )
     assert sum(name == "new" or int(name) % 50 == 7 for name in ids(slate)) >= 6
     number = memory.catalogue.numbers["new"]
-    assert number in memory.model.near(memory.model.transformer.vectors[number], np.zeros(0, bool))
+    model = memory.models.seats["sasrec"].model
+    assert number in model.near(model.vectors[number], np.zeros(0, bool))
     assert ids(rec.recommend("x", context_items=[7], filter={"category": 3}, k=1)) != []
 
 
 def test_a_refresh_is_due_by_events_or_by_time_but_not_without_news_or_rest(trained):
     memory = trained.engine.memory
-    at = memory.notes.versions[-1].trained_at
+    at = memory.models.roster.versions[-1].trained_at
     triggers = Triggers(Training(every_events=600, least_events=30))
     assert triggers.due(memory, at + 10**6) is None
     trained.ingest(riddles(10, seed=3))
@@ -251,7 +249,7 @@ def test_a_refresh_is_due_when_the_hit_rate_drops_and_not_when_it_rises(trained)
 
 
 def test_a_server_trains_unasked_and_swaps_and_rolls_back_with_no_failed_request(trained):
-    first = trained.stats()["model"]
+    first = version_of(trained)
     trained.close()
     settings = {"training_automatic": True, "training_rest_minutes": 0, "training_steps": 60}
     with Server(trained.folder, **settings, training_every_events=1000) as server:
@@ -268,13 +266,15 @@ def test_a_server_trains_unasked_and_swaps_and_rolls_back_with_no_failed_request
             asking = background.submit(ask)
             try:
                 server.ok("/v1/events", [*riddles(400, seed=5), click("me", "a1")])
-                server.wait_for(lambda: server.stats()["model"] != first, "a new version")
-                listed = command("models", "--data", trained.folder, "--rollback", "--json")
+                server.wait_for(lambda: version_of(server) != first, "a new version")
+                listed = command(
+                    "models", "--data", trained.folder, "--rollback", "sasrec", "--json"
+                )
                 assert [one["in_use"] for one in json.loads(listed.stdout)["versions"]] == [
                     False,
                     True,
                 ]
-                assert server.stats()["model"] == first
+                assert version_of(server) == first
             finally:
                 done.append(True)
             asking.result()
@@ -284,7 +284,8 @@ def test_the_train_command_keeps_the_folders_learning_settings(tmp_path):
     with tidefeed.Recommender(tmp_path, {"weights": {"view": 2.0}}) as rec:
         rec.ingest(riddles(300))
     result = json.loads(command("train", "--data", tmp_path, "--json", training_steps=20).stdout)
+    result = result["models"]["sasrec"]
     assert result["version"] in command("models", "--data", tmp_path).stdout
     with tidefeed.Recommender(tmp_path, read_only=True) as rec:
-        assert (rec.stats()["model"], rec.engine.settings.weights.view) == (result["version"], 2)
+        assert (version_of(rec), rec.engine.settings.weights.view) == (result["version"], 2)
     assert "sasrec, bert4rec" in command("models").stdout

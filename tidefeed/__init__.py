@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from tidefeed.client import Client
     from tidefeed.config import Config
     from tidefeed.recommender import Recommender
-    from tidefeed.serving.messages import IngestResult, Slate, SlateItem, TrainResult, Verdict
+    from tidefeed.serving.messages import IngestResult, Slate, SlateItem, Verdict
+    from tidefeed.training.results import TrainResult
 
 __all__ = [
     "Client",
@@ -34,4 +35,5 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'tidefeed' has no attribute {name!r}")
     module = name.lower() if name in ("Client", "Config", "Recommender") else "serving.messages"
+    module = "training.results" if name == "TrainResult" else module
     return getattr(import_module(f"tidefeed.{module}"), name)

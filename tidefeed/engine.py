@@ -17,6 +17,7 @@ from tidefeed.errors import StorageError
 from tidefeed.models import stages
 from tidefeed.models.kernels import Array
 from tidefeed.models.online.users import FACTORS, SEEN
+from tidefeed.serving import ranking
 from tidefeed.serving.messages import (
     AnyRequest,
     IngestResult,
@@ -31,7 +32,6 @@ from tidefeed.serving.pipeline import Pipeline
 from tidefeed.serving.why_not import why_not
 from tidefeed.state import export
 from tidefeed.state.learner import Learner, Step, steps
-from tidefeed.state.live_model import LiveModel
 from tidefeed.state.memory import Memory
 from tidefeed.streams.events import Event, Interaction, Item, Merge
 from tidefeed.streams.records import ROW, Activity, Mark, Record, Served, Settings, pack
@@ -55,7 +55,7 @@ def _share(part: int, whole: int) -> float:
 class Engine:
     def __init__(self, folder: Path | str, config: Config, read_only: bool = False) -> None:
         self._config = config
-        self.wanted_settings = Settings(config.weights, config.learning)
+        self.wanted_settings = Settings.of(config)
         self.memory = Memory(Path(folder), config, read_only)
         self._learner, self._pipeline = Learner(self.memory), Pipeline(self.memory, config)
         self.position = self.memory.store.position  # of the next record to learn
@@ -120,7 +120,7 @@ class Engine:
             "clicks": int(totals["clicks"]),
             "click_rate": _share(totals["clicks"], totals["shown_items"]),
             "sources": dict(sorted(self.memory.notes.sources.items())),
-            "model": self.memory.notes.versions[-1].name if self.memory.model.is_active else None,
+            "models": dict(self.memory.models.in_use),
             "ranker_examples": int(self.memory.tables.ranker[0]["examples"]),
         }
 
@@ -191,8 +191,7 @@ class Engine:
             engine.answer(SimilarRequest(item_id="a", boosts=(Boost({"item_id": "b"}, 2),)))
             engine.why_not(WhyNotRequest(user_id="v", item_id="a", placement="new"))
             engine.answer(TopRequest())
-            engine.memory.model = LiveModel.blank(len(engine.memory.catalogue))
-            engine.answer(RecommendRequest(user_id="v"))
+            ranking.warm(engine.memory)
             engine.close()
 
     def close(self) -> None:

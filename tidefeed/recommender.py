@@ -22,7 +22,6 @@ from tidefeed.serving.messages import (
     SimilarRequest,
     Slate,
     TopRequest,
-    TrainResult,
     Verdict,
     WhyNotRequest,
     parse_request,
@@ -33,6 +32,7 @@ from tidefeed.streams.events import Rejection, checked_id, validate
 from tidefeed.streams.log import LocalLog
 from tidefeed.streams.records import Activation, Record, pack, shared_log_of
 from tidefeed.training.refresh import Progress, Refresh, earlier_version
+from tidefeed.training.results import TrainResult
 
 EVENTS_PER_RECORD = 50_000
 
@@ -117,25 +117,28 @@ class Recommender:
         with self._lock:
             return self.engine.why_not(request)
 
-    def train(self, progress: Progress = lambda _: None) -> TrainResult:
-        """Retrain the sequence model in a process of its own, and wait for it.
+    def train(self, progress: Progress = lambda _: None, only: Sequence[str] = ()) -> TrainResult:
+        """Retrain the models that are on, or `only` some, in a process of their own, and wait.
 
         Other threads are served meanwhile. A model that is no better is refused, with the reason.
         """
         with self._lock:
             self.engine.require_whole()
-            refresh = Refresh(self.engine.memory, self.config.training)
-        result, version = refresh.run(progress)
-        if version is not None:
-            self._activate(version)
+            refresh = Refresh(self.engine.memory, self.config.training, only)
+        result, versions = refresh.run(progress)
+        if versions:
+            self._activate(versions)
         return result
 
-    def roll_back(self, version: str | None = None) -> str:
-        """Go back to a kept version, by default the one before that in use. Returns its name."""
+    def roll_back(self, name: str | None = None) -> str:
+        """Go back to the kept version of this name, or to the one before of the model so named.
+
+        With one model in use, no name is needed. Returns the version's name.
+        """
         with self._lock:
-            earlier = earlier_version(self.engine.memory, version)
-        self.engine.memory.versions.preload(earlier.checksum)
-        self._activate(earlier)
+            earlier = earlier_version(self.engine.memory.models, name)
+        self.engine.memory.models.files.preload(earlier)
+        self._activate([earlier])
         return earlier.name
 
     def stats(self) -> dict[str, Any]:
@@ -212,11 +215,11 @@ class Recommender:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _activate(self, version: Activation) -> None:
+    def _activate(self, versions: list[Activation]) -> None:
         if self._read_only:
-            self.engine.memory.versions.propose(version)
+            self.engine.memory.models.files.propose(versions)
         else:
-            self.commit([Record(time.time(), [version])])
+            self.commit([Record(time.time(), [*versions])])
 
     def _learn(self, record: Record, checkpoint: bool = True) -> IngestResult:
         result = self.engine.learn(record)

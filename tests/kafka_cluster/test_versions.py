@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pytest
 from cluster import wait_for_events, wait_for_model
 from processes import tidefeed, two_tastes
+from refreshes import version_of
 from scenes import tastes
 
 from tidefeed import Recommender
@@ -48,11 +49,12 @@ def test_workers_swap_and_roll_back_with_no_failed_request_and_a_new_one_has_the
         assert sum("training sasrec" in worker.output for worker in workers) == 1
 
         trained = cluster.run("train", "--data", cluster.folder / "t", "--json", training_steps=60)
-        assert wait_for_model(workers, first) == json.loads(trained.stdout)["version"]
+        second = json.loads(trained.stdout)["models"]["sasrec"]["version"]
+        assert wait_for_model(workers, first) == second
 
         workers.append(late := cluster.launch("late").ready())
-        assert late.stats()["model"] == json.loads(trained.stdout)["version"]
-        assert tidefeed("models", "--data", late.data, "--rollback").returncode == 0
+        assert version_of(late) == second
+        assert tidefeed("models", "--data", late.data, "--rollback", "sasrec").returncode == 0
         assert wait_for_model(workers) == first
     workers[0].ok("/v1/events", tastes(seed=2))
     assert len(set(cluster.final_digests(workers))) == 1
@@ -63,10 +65,10 @@ def test_a_seeds_model_reaches_others_and_a_lost_file_stops_no_worker(cluster):
     shared = cluster.settings["kafka_snapshot_folder"] = cluster.folder / "shared"
     with Recommender(cluster.folder / "a", {"training": {"steps": 10}}) as alone:
         alone.ingest(two_tastes())
-        version = alone.train().version
+        version = alone.train().models["sasrec"].version
     a = cluster.launch("a").ready()
     b = cluster.launch("b").ready()
-    assert b.stats()["model"] == version
+    assert version_of(b) == version
     b.ok("/v1/events", tastes())
     assert len(set(cluster.final_digests([a, b]))) == 1
 
@@ -75,7 +77,7 @@ def test_a_seeds_model_reaches_others_and_a_lost_file_stops_no_worker(cluster):
     whole = file.read_bytes()
     file.write_bytes(whole[:-9])
     b = cluster.launch("b").ready()
-    assert (b.stats()["model"], len(b.items("u1"))) == (None, 10)
+    assert (version_of(b), len(b.items("u1"))) == (None, 10)
     assert "the shared copy does not match its checksum" in b.output
     file.write_bytes(whole)
     assert wait_for_model([b]) == version

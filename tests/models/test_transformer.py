@@ -1,14 +1,15 @@
-"""The live forward pass against torch's, the blend against its optimum, and the index."""
+"""The live forward pass against torch's, and the index."""
 
 import numpy as np
 import pytest
 from planted import ring
 
 from tidefeed.models import nearest
-from tidefeed.models.online import blend, transformer
-from tidefeed.models.trained import Budget, Options, item_vectors, trainer
+from tidefeed.models.online.blend import LESSON
+from tidefeed.models.trained import Budget, History, Options, trainer
 from tidefeed.models.trained.histories import Histories
-from tidefeed.state import live_model
+from tidefeed.state.live_model import LiveModel
+from tidefeed.training.candidates import equip
 
 
 @pytest.mark.parametrize("two_tower", [False, True])
@@ -22,28 +23,22 @@ def test_the_live_forward_pass_equals_the_trained_one(name, two_tower):
     numbers, places = np.arange(41), np.array([1, 2, 7, 16, 19])  # all of the first user
     with trainer.scoring(weights, Histories(corpus), numbers[1:]) as scorer:
         expected = scorer(places)
-    live_model.add_vectors(weights, item_vectors(weights, numbers), np.ones(41))
-    model, work = live_model.LiveModel(weights).transformer, np.zeros(1, transformer.ACTIVATIONS)[0]
+    equip(weights, corpus, np.zeros(0, LESSON))
+    model = LiveModel(weights)
     for place, logits in zip(places, expected, strict=True):
-        items, actions = (column[:place][::-1][:16] for column in (corpus.items, corpus.actions))
-        assert transformer.encode(model, work, items.astype("i4"), actions.astype("u1"), traits[0])
-        assert model.vectors[1:] @ work["query"] == pytest.approx(logits, abs=2e-3)
-
-
-def test_the_blend_recovers_planted_weights_and_is_zero_without_lessons():
-    rng, planted = np.random.default_rng(0), np.array([1.0, 0, -0.5, 0.25, 0])
-    terms, scores = rng.normal(size=(3000, 20, blend.TERMS)), rng.normal(size=(3000, 20))
-    targets = (scores + terms @ planted + rng.gumbel(size=scores.shape)).argmax(axis=1)
-    assert blend.fit(terms, scores, targets) == pytest.approx(planted, abs=0.06)
-    assert not blend.fit(terms[:0], scores[:0], targets[:0]).any()
+        # A dislike is no part of the context.
+        items = np.append(corpus.items[:place], 40).astype("i4")
+        actions = np.append(corpus.actions[:place], 7).astype("u1")
+        reading = model.read(History(items, actions, np.full(len(items), np.nan), traits[0]))
+        assert model.score(reading, numbers[1:]) == pytest.approx(logits, abs=2e-3)
 
 
 def test_the_index_reaches_its_recall_on_other_queries_and_takes_new_items():
     rng = np.random.default_rng(0)
-    centres = rng.normal(size=(100, 64))
+    centres = rng.normal(size=(100, 63))
 
     def draw(count):
-        drawn = centres[rng.integers(100, size=count)] + 0.7 * rng.normal(size=(count, 64))
+        drawn = centres[rng.integers(100, size=count)] + 0.7 * rng.normal(size=(count, 63))
         return (drawn / np.linalg.norm(drawn, axis=1, keepdims=True)).astype(np.float32)
 
     vectors = draw(20_001)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -18,10 +18,10 @@ from tidefeed.agents.writer import LogWriter
 from tidefeed.config import Config
 from tidefeed.engine import Engine
 from tidefeed.errors import TrainingError
-from tidefeed.serving.messages import TrainResult
 from tidefeed.streams.kafka.clients import broker_errors
 from tidefeed.streams.kafka.topics import Topics, ensure_topics
 from tidefeed.training.refresh import Progress
+from tidefeed.training.results import TrainResult
 
 logger = logging.getLogger(__name__)
 
@@ -36,13 +36,15 @@ class _Follower(NamedTuple):
     activate: trainer.Activate
 
 
-def train_once(folder: Path, config: Config, progress: Progress) -> TrainResult:
-    """Catch up with the log, refresh, and return once any new version is in the log."""
+def train_once(
+    folder: Path, config: Config, progress: Progress, only: Sequence[str]
+) -> TrainResult:
+    """Catch up with the log, refresh, and return once any new versions are in the log."""
 
     async def train() -> TrainResult:
         async with _following(folder, config) as (app, engine, _, activate):
             return await unless_crash(
-                app, trainer.refresh(engine, config.training, activate, progress)
+                app, trainer.refresh(engine, config.training, activate, progress, only)
             )
 
     with broker_errors():

@@ -25,7 +25,7 @@ from tidefeed.streams.kafka.batches import Message
 from tidefeed.streams.kafka.clients import connection
 from tidefeed.streams.kafka.entries import decode_entry, fresh_record
 from tidefeed.streams.kafka.topics import Topics
-from tidefeed.streams.records import Activation, Record
+from tidefeed.streams.records import Activation, Record, Settings
 
 logger = logging.getLogger(__name__)
 
@@ -92,8 +92,7 @@ class Learner:
         end, fetched_at = self._consumer.highwater(self._partition), last_fetched(self._consumer)
         records = self._records(fetch.get(self._partition, ()))
         while activating := await self._turns.run(self._learn_until_activation(records)):
-            for version in _activations(activating[1]):
-                await self._models.prepare(version)
+            await self._models.prepare(activating[1])
             self._learn(*activating)
             self.checkpoints.is_wanted = True  # `tidefeed models` reads the versions from one
         if end is not None and self._engine.position >= end:
@@ -108,7 +107,7 @@ class Learner:
 
     def _learn_until_activation(self, records: Iterator[Read]) -> Steps[Read | None]:
         for message, record in records:
-            if _activations(record):
+            if _changes_models(record):
                 return message, record
             self._learn(message, record)
             yield
@@ -124,8 +123,8 @@ class Learner:
             listener(record)
 
 
-def _activations(record: Record) -> list[Activation]:
-    return [part for part in record.parts if isinstance(part, Activation)]
+def _changes_models(record: Record) -> bool:
+    return any(isinstance(part, Activation | Settings) for part in record.parts)
 
 
 @asynccontextmanager

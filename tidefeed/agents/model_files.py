@@ -1,4 +1,4 @@
-"""The files of the sequence model's versions, on their way between the replicas of a cluster."""
+"""The files of the trained models' versions, on their way between the replicas of a cluster."""
 
 import asyncio
 import logging
@@ -11,7 +11,7 @@ from tidefeed.config import Kafka
 from tidefeed.errors import StorageError
 from tidefeed.state.memory import Memory
 from tidefeed.streams.kafka.stores import FileStore
-from tidefeed.streams.records import Activation
+from tidefeed.streams.records import Activation, Record, Settings
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ class ModelFiles:
     """Transfers run in threads, so requests are answered meanwhile."""
 
     def __init__(self, memory: Memory, store: FileStore, settings: Kafka) -> None:
-        self._memory, self._versions, self._store = memory, memory.versions, store
+        self._lineup, self._versions, self._store = memory.models, memory.models.files, store
         # Learning waits for a file, and must go on before this worker counts as stalled.
         self._patience = settings.stall_seconds / 2
 
@@ -40,38 +40,48 @@ class ModelFiles:
             await asyncio.to_thread(self._upload, held)
             await asyncio.to_thread(self._store.prune, set(map(self._name, self._kept())))
 
-    async def prepare(self, version: Activation) -> bool:
-        """Fetch and load a version, so that activating it takes no time. False if that failed."""
-        with _logging_failure(f"version {version.name} is not to be had"):
-            loading = asyncio.to_thread(self._load, version.checksum)
-            await asyncio.wait_for(loading, self._patience)
-            return True
-        return False
+    async def prepare(self, record: Record) -> None:
+        """Fetch and load what a record will put to use, so that learning it takes no time."""
+        for part in record.parts:
+            if isinstance(part, Activation):
+                await self._fetch([part])
+            elif isinstance(part, Settings):
+                await self._fetch(self._lineup.lacking(part.models))
 
     async def recover_active(self) -> None:
-        """Put the active version to use, if its file was missing or damaged."""
-        memory = self._memory
-        if memory.notes.versions and not memory.model.is_active:
-            version = memory.notes.versions[-1]
-            if await self.prepare(version) and version == memory.notes.versions[-1]:
-                memory.activate(version)
+        """Put the active versions to use, if their files were missing or damaged."""
+        for version in self._lineup.lacking():
+            if await self._fetch([version]) and version in self._lineup.lacking():
+                self._lineup.load([version])
                 logger.info("fetched %s %s, and put it to use", version.model, version.name)
 
     async def keep_complete(self) -> None:
-        """Try again for a missing model, and fetch the earlier ones, which a rollback needs."""
+        """Try again for missing models, and fetch the earlier versions, which a rollback needs."""
         pause = FIRST_RETRY_SECONDS
         while True:
             await asyncio.sleep(pause)
             await self.recover_active()
-            absent = [one for one in self._kept()[:-1] if not self._versions.path(one).exists()]
+            active = {version.checksum for version in self._lineup.active().values()}
+            earlier = [one for one in self._kept() if one not in active]
+            absent = [one for one in earlier if not self._versions.path(one).exists()]
             for checksum in absent:
                 with _logging_failure("an earlier version is not to be had"):
                     await asyncio.to_thread(self._download, checksum)
-            is_lacking = absent or (self._kept() and not self._memory.model.is_active)
+            is_lacking = absent or self._lineup.lacking()
             pause = min(2 * pause, LAST_RETRY_SECONDS) if is_lacking else FIRST_RETRY_SECONDS
 
+    async def _fetch(self, versions: list[Activation]) -> bool:
+        """False if that failed for any."""
+        fetched = 0
+        for version in versions:
+            with _logging_failure(f"version {version.name} is not to be had"):
+                loading = asyncio.to_thread(self._load, version)
+                await asyncio.wait_for(loading, self._patience / len(versions))
+                fetched += 1
+        return fetched == len(versions)
+
     def _kept(self) -> list[str]:
-        return [version.checksum for version in self._memory.notes.versions]
+        return [version.checksum for version in self._lineup.roster.versions]
 
     def _name(self, checksum: str) -> str:
         return self._versions.path(checksum).name
@@ -82,13 +92,12 @@ class ModelFiles:
             if path.name not in shared:
                 self._store.put(path.name, path)
 
-    def _load(self, checksum: str) -> None:
+    def _load(self, version: Activation) -> None:
         with suppress(StorageError):  # missing or damaged
-            return self._versions.preload(checksum)
-        proposed = self._versions.proposed()
-        self._versions.prune({*self._kept(), *([proposed.checksum] if proposed else [])})
-        self._download(checksum)
-        return self._versions.preload(checksum)
+            return self._versions.preload(version)
+        self._versions.prune({*self._kept(), *(one.checksum for one in self._versions.proposed())})
+        self._download(version.checksum)
+        return self._versions.preload(version)
 
     def _download(self, checksum: str) -> None:
         self._versions.folder.mkdir(exist_ok=True)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import shutil
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
@@ -29,7 +30,7 @@ POLL_SECONDS = 1.0
 RETRY_SECONDS = 60.0
 # A snapshot is also due after this share of the log's retention, by size or by time.
 RETENTION_SHARE = 0.25
-# And after this many new models, while the files that the log since the last one names are kept.
+# And after this many versions of a model, while the files that the log since names are kept.
 VERSIONS_PER_SNAPSHOT = 3
 # The one before the latest stays, as a worker may be in the middle of reading it.
 KEPT_SNAPSHOTS = 2
@@ -98,9 +99,10 @@ class Replica:
         due_at, due_bytes, covered = 0.0, 0.0, set[str]()
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            versions = {version.checksum for version in self.engine.memory.notes.versions}
+            versions = self.engine.memory.models.roster.versions
             is_due = time.monotonic() >= due_at or learner.bytes_read >= due_bytes
-            is_due |= len(versions - covered) >= VERSIONS_PER_SNAPSHOT
+            newer = Counter(one.model for one in versions if one.checksum not in covered)
+            is_due |= max(newer.values(), default=0) >= VERSIONS_PER_SNAPSHOT
             if is_due and is_mine() and self.engine.position > self._snapshot_position:
                 try:
                     await learner.checkpoints.take()  # or the snapshot's own would be a long one
@@ -109,7 +111,10 @@ class Replica:
                     logger.error("no snapshot was saved: %s", error)
                     await asyncio.sleep(RETRY_SECONDS)
                     continue
-                due_at, covered = time.monotonic() + minutes * 60, versions
+                due_at, covered = (
+                    time.monotonic() + minutes * 60,
+                    {one.checksum for one in versions},
+                )
                 due_bytes = learner.bytes_read + RETENTION_SHARE * limits.log_gigabytes * 1e9
 
     def _positions(self) -> list[int]:

@@ -1,18 +1,18 @@
-"""The agent that keeps the sequence model fresh. The training itself is in a process of its own."""
+"""The agent that keeps the trained models fresh. The training itself is in a process of its own."""
 
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 import msgspec
 
 from tidefeed.config import Training
 from tidefeed.engine import Engine
 from tidefeed.errors import TidefeedError
-from tidefeed.serving.messages import TrainResult
 from tidefeed.streams.records import Activation
 from tidefeed.training.refresh import Progress, Refresh
+from tidefeed.training.results import TrainResult
 from tidefeed.training.triggers import Triggers
 
 logger = logging.getLogger(__name__)
@@ -22,14 +22,18 @@ Activate = Callable[[Activation], Awaitable[object]]  # returns once the row is 
 
 
 async def refresh(
-    engine: Engine, settings: Training, activate: Activate, progress: Progress = lambda _: None
+    engine: Engine,
+    settings: Training,
+    activate: Activate,
+    progress: Progress = lambda _: None,
+    only: Sequence[str] = (),
 ) -> TrainResult:
-    run = Refresh(engine.memory, settings)
+    run = Refresh(engine.memory, settings, only)
     try:
-        result, version = await asyncio.to_thread(run.run, progress)
+        result, versions = await asyncio.to_thread(run.run, progress)
     finally:
         run.cancel()
-    if version is not None:
+    for version in versions:
         await activate(version)
     return result
 
@@ -44,10 +48,11 @@ async def keep_fresh(
     while True:
         await asyncio.sleep(POLL_SECONDS)
         if (reason := triggers.due(engine.memory, time.time())) and is_mine():
-            logger.info("training %s: %s", settings.model, reason)
+            logger.info("training %s: %s", ", ".join(engine.settings.models), reason)
             footsteps = int(engine.memory.totals["footsteps"])
             try:
-                logger.info("%s", (await refresh(engine, settings, activate)).summary)
+                for result in (await refresh(engine, settings, activate)).models.values():
+                    logger.info("%s", result.summary)
             except TidefeedError as error:
                 logger.error("%s", error)
             triggers.note_attempt(footsteps, time.time())
@@ -55,15 +60,16 @@ async def keep_fresh(
 
 async def adopt_proposals(engine: Engine, activate: Activate) -> None:
     """Log the versions that `tidefeed train` and `tidefeed models` leave in the data folder."""
-    versions = engine.memory.versions
+    files = engine.memory.models.files
     while True:
         try:
-            if version := versions.proposed():
-                await asyncio.to_thread(versions.preload, version.checksum)
-                await activate(version)
-                logger.info("serving with %s %s", version.model, version.name)
-                versions.proposal.unlink(missing_ok=True)
+            if proposed := files.proposed():
+                for version in proposed:
+                    await asyncio.to_thread(files.preload, version)
+                    await activate(version)
+                    logger.info("serving with %s %s", version.model, version.name)
+                files.proposal.unlink(missing_ok=True)
         except (TidefeedError, msgspec.DecodeError) as error:
-            logger.error("the proposed version was not put to use: %s", error)
-            versions.proposal.unlink(missing_ok=True)
+            logger.error("a proposed version was not put to use: %s", error)
+            files.proposal.unlink(missing_ok=True)
         await asyncio.sleep(POLL_SECONDS)

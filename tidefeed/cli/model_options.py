@@ -31,7 +31,9 @@ def model_options(
     from tidefeed.models.trained import MODELS, options_for
     from tidefeed.models.trained.registry import option_names, require_extra
 
-    given: dict[str, dict[str, Any]] = {name: {} for name in names if name in MODELS}
+    given: dict[str, dict[str, Any]] = {
+        name: {**settings.training.options_of(name)} for name in names if name in MODELS
+    }
     for flag in flags:
         target, equals, value = flag.partition("=")
         owner, _, key = target.rpartition(".")

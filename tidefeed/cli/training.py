@@ -1,11 +1,10 @@
-"""Commands for the sequence model. They also work on a folder that is being served."""
+"""Commands for the trained models. They also work on a folder that is being served."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, get_args, get_type_hints
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 import typer
@@ -20,9 +19,10 @@ from tidefeed.cli.common import (
     results,
 )
 from tidefeed.cli.file_options import progress_bar
-from tidefeed.cli.serve import log_to_stderr
+from tidefeed.cli.logs import log_to_stderr
 from tidefeed.cli.topics import KafkaOption
 from tidefeed.config import Config, Training, load_config
+from tidefeed.config.training import MODEL_NAMES
 from tidefeed.errors import FolderInUse, InputError
 
 if TYPE_CHECKING:
@@ -33,7 +33,9 @@ ADOPTION_SECONDS = 30.0
 
 def train(
     data: DataOption,
-    model: Annotated[str | None, typer.Option(help="One that `tidefeed models` lists.")] = None,
+    model: Annotated[
+        list[str] | None, typer.Option(help="Train only this one, and turn it on. May be repeated.")
+    ] = None,
     seconds: Annotated[float | None, typer.Option(help="The most time to train for.")] = None,
     kafka: KafkaOption = None,
     follow: Annotated[
@@ -42,19 +44,22 @@ def train(
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Retrain the sequence model now, and put it to use unless it is worse."""
-    training = {"model": model, "seconds": seconds, "automatic": follow or None}
-    settings = load_config(config, training=training, kafka={"brokers": kafka})
+    """Retrain the models now, and put each to use unless it is worse."""
+    training = {"seconds": seconds, "automatic": follow or None}
+    settings, only = load_config(config, training=training, kafka={"brokers": kafka}), model or []
     if follow:
         return _follow(data, settings)
     if settings.kafka.brokers:
         from tidefeed.agents.cluster_trainer import train_once
 
         with _progress() as show:
-            result = train_once(data, settings, show)
+            result = train_once(data, settings, show, only)
     else:
-        with _opened(data, settings) as recommender, _progress() as show:
-            result = recommender.train(show)
+        with _opened(data, settings, config is not None, only) as recommender, _progress() as show:
+            result = recommender.train(show, only)
+        for name in only:
+            if name in MODEL_NAMES and name not in settings.training.models:
+                notices.print(f"A server keeps {name} on only if its `training.models` has it.")
     return print_json(result) if as_json else results.print(result.summary)
 
 
@@ -63,7 +68,7 @@ def _follow(data: Path, settings: Config) -> None:
         raise InputError("--follow needs --kafka; on one machine, `tidefeed serve` retrains")
     from tidefeed.agents.cluster_trainer import keep_training
 
-    log_to_stderr()
+    log_to_stderr(settings.server.log_format)
     keep_training(data, settings)
 
 
@@ -82,58 +87,57 @@ def _progress() -> Iterator[Callable[[float], None]]:
 def models(
     data: Annotated[Path | None, typer.Option(help="List this folder's versions too.")] = None,
     rollback: Annotated[
-        bool, typer.Option("--rollback", help="Go back to the version before the one in use.")
-    ] = False,
-    use: Annotated[str | None, typer.Option(help="Go to the kept version of this name.")] = None,
+        str | None,
+        typer.Option(metavar="MODEL", help="Go back to its version before the one in use."),
+    ] = None,
+    use: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="Go to the kept version of this name.")
+    ] = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the models available and the versions in use, or roll back."""
-    if (rollback or use) and data is None:
-        raise InputError("name the folder that holds the state, with --data")
-    if (rollback or use) and data is not None:
-        with _opened(data, load_config(config)) as recommender:
-            notices.print(f"Going to version {recommender.roll_back(use)}.")
-    available = get_args(get_type_hints(Training)["model"])
-    versions = [] if data is None else _versions(data, load_config(config))
+    if wanted := use or rollback:
+        if data is None:
+            raise InputError("name the folder that holds the state, with --data")
+        with _opened(data, load_config(config), False) as recommender:
+            notices.print(f"Going to version {recommender.roll_back(wanted)}.")
+    on: Sequence[str] = load_config(config).training.models
+    versions: list[dict[str, object]] = []
+    if data is not None:
+        on, versions = _versions(data, load_config(config))
     if as_json:
-        return print_json({"available": available, "versions": versions})
-    results.print(f"Models: {', '.join(available)}")
+        return print_json({"available": MODEL_NAMES, "on": on, "versions": versions})
+    results.print(f"Models: {', '.join(MODEL_NAMES)}\nTurned on: {', '.join(on) or 'none'}")
     if versions:
         print_table(list(versions[0]), (version.values() for version in versions))
     elif data is not None:
-        results.print("No version has been trained. `tidefeed train` trains one.")
+        results.print("No version has been trained. `tidefeed train` trains them.")
     return None
 
 
-def _versions(data: Path, config: Config) -> list[dict[str, object]]:
+def _versions(data: Path, config: Config) -> tuple[Sequence[str], list[dict[str, object]]]:
     from tidefeed.recommender import Recommender
 
     with Recommender(data, config, read_only=True) as recommender:
-        in_use = recommender.stats()["model"]
-        return [
-            {
-                "version": version.name,
-                "in_use": version.name == in_use,
-                "model": version.model,
-                "trained": f"{datetime.fromtimestamp(version.trained_at, UTC):%FT%TZ}",
-                "events": version.events,
-                "ndcg@10": round(version.ndcg, 4),
-            }
-            for version in sorted(
-                recommender.engine.memory.notes.versions, key=lambda v: -v.trained_at
-            )
-        ]
+        lineup = recommender.engine.memory.models
+    return lineup.roster.wanted, lineup.described()
 
 
 @contextmanager
-def _opened(data: Path, config: Config) -> Iterator["Recommender"]:
-    """A folder in use is read instead, and its server is left to log the activation."""
+def _opened(
+    data: Path, config: Config, has_file: bool, more: Sequence[str] = ()
+) -> Iterator["Recommender"]:
+    """A folder in use is read instead, and its server is left to log the activations."""
     from tidefeed.recommender import Recommender
 
     with Recommender(data, config, read_only=True) as reader:
-        # Training is no reason to change how the folder learns.
+        # Training is no reason to change how the folder learns, nor, unasked, what serves it.
         held = reader.engine.settings
+    is_asked = has_file or config.training.models != Training().models
+    on = config.training.models if is_asked else held.models
+    on = tuple(name for name in (*on, *more) if name in MODEL_NAMES)
+    config = load_config(config, training={"models": on})
     config = msgspec.structs.replace(config, weights=held.weights, learning=held.learning)
     try:
         recommender = Recommender(data, config)
@@ -141,7 +145,10 @@ def _opened(data: Path, config: Config) -> Iterator["Recommender"]:
         recommender = Recommender(data, config, read_only=True)
     with recommender:
         yield recommender
-    proposal, deadline = recommender.engine.memory.versions.proposal, time.time() + ADOPTION_SECONDS
+    proposal, deadline = (
+        recommender.engine.memory.models.files.proposal,
+        time.time() + ADOPTION_SECONDS,
+    )
     while proposal.exists() and time.time() < deadline:
         time.sleep(0.1)
     if proposal.exists():

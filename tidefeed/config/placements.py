@@ -61,6 +61,7 @@ class Placement(Section, frozen=True):
     """Everything that decides a list at the time of a request. None of it shapes the state."""
 
     sources: tuple[OnlineSource | ModelName, ...] | None = None  # None for all
+    conformity: Annotated[float, Meta(ge=0, le=10)] = 1.0  # of `dice`, beside 1 for interest
     diversity: Diversity = Diversity()
     explore: Explore = Explore()
     filter: Filter = {}

@@ -23,7 +23,7 @@ class Index:
 
     def search(self, query: Array) -> Array:
         self._faiss.omp_set_num_threads(1)  # for one query, waking others costs more than it saves
-        found: Array = self._index.search(query[None], FOUND)[1][0]
+        found: Array = self._index.search(_even(query[None]), FOUND)[1][0]
         return found[found > 0]
 
     def remove(self, numbers: Array) -> None:
@@ -31,7 +31,7 @@ class Index:
         self._index.remove_ids(numbers)
 
     def add(self, vectors: Array, numbers: Array) -> None:
-        self._index.add_with_ids(vectors, numbers)
+        self._index.add_with_ids(_even(vectors), numbers)
 
 
 def build(vectors: Array, numbers: Array, queries: Array) -> Array:
@@ -39,6 +39,7 @@ def build(vectors: Array, numbers: Array, queries: Array) -> Array:
 
     `queries` are real ones to measure that on. Without any, items stand in for them.
     """
+    vectors, queries = _even(vectors), _even(queries)
     faiss, width = import_module("faiss"), vectors.shape[1]
     lists, rng = 2 * int(len(numbers) ** 0.5), np.random.default_rng(0)
     index = faiss.index_factory(width, f"IVF{lists},PQ{width // 2}x4fs", faiss.METRIC_INNER_PRODUCT)
@@ -55,3 +56,8 @@ def build(vectors: Array, numbers: Array, queries: Array) -> Array:
         index.nprobe = index.nprobe * 5 // 4
     stored: Array = faiss.serialize_index(index)
     return stored
+
+
+def _even(vectors: Array) -> Array:
+    """A code stands for two numbers."""
+    return np.pad(vectors, ((0, 0), (0, 1))) if vectors.shape[1] % 2 else vectors

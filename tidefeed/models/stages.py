@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tidefeed.config.training import MODEL_NAMES
 from tidefeed.models.kernels import Array, Row, copy, dot, kernel, scramble, u64
 from tidefeed.models.online import (
     blend,
@@ -13,21 +14,20 @@ from tidefeed.models.online import (
     neighbours,
     ranker,
     retrieval,
-    transformer,
     users,
 )
 from tidefeed.models.online import pool as p
 from tidefeed.models.online.pool import Reach
 from tidefeed.models.online.tables import Tables
-from tidefeed.models.online.transformer import Transformer
 
 DISLIKE_PENALTY = 6.0
 INPUTS = ranker.FEATURES + ranker.SITUATION
 # Bits that say why an item is in a list.
-FOLLOWS, NEAR, SESSIONS, TASTE, GROUP, CONTEXT, ALIKE, OWN, SEQUENCE, TRENDING, POPULAR = (
-    1 << bit for bit in range(11)
+FOLLOWS, NEAR, SESSIONS, TASTE, GROUP, CONTEXT, ALIKE, OWN, TRENDING, POPULAR = (
+    1 << bit for bit in range(10)
 )
-PERSONAL = FOLLOWS | NEAR | SESSIONS | TASTE | GROUP | ALIKE | OWN | SEQUENCE
+TRAINED: dict[str, int] = {name: POPULAR << number for number, name in enumerate(MODEL_NAMES, 1)}
+PERSONAL = FOLLOWS | NEAR | SESSIONS | TASTE | GROUP | ALIKE | OWN | sum(TRAINED.values())
 
 
 @kernel
@@ -50,7 +50,7 @@ def begin(
     pool.query.muted, pool.query.oldest = muted, oldest
     pool.random[0] = scramble(pool.random[0] ^ scramble(totals.clock)) + u64(user.rows)
     p.reset(pool)
-    scratch.mixing.is_encoded = False
+    scratch.mixing.heard = 0
     for item in barred:
         p.bar(pool, reach, item)
 
@@ -77,33 +77,7 @@ def _fill_by_popularity(tables: Tables, pool: Row, reach: Reach, wanted: int) ->
 
 
 @kernel
-def encode(model: Transformer, work: Array, asker: Array) -> bool:
-    """Let the sequence model read the live session. False if it has nothing to say."""
-    query, mixing = work[0].pool.query, work[0].mixing
-    recent = query.recent[: query.recents]
-    mixing.is_encoded = transformer.encode(
-        model, mixing.activations, recent, query.actions, asker[0].traits
-    )
-    return bool(mixing.is_encoded)
-
-
-@kernel
-def nominate(model: Transformer, work: Array, reach: Reach, items: Array, most: int) -> None:
-    """Shortlist the sequence model's best `most` among `items` that may be shown."""
-    pool, query, size = work[0].pool, work[0].mixing.activations.query, 0
-    best, logits = pool.chosen, pool.promise[0]
-    for item in items:
-        logit = dot(query, model.vectors[item])
-        if (size < most or logit > logits[0]) and transformer.knows(model, item):
-            is_barred = reach.marks[item] == pool.base + p.BARRED
-            if not is_barred and p.eligible(pool.query, reach, item):
-                size = retrieval.keep_best(best, logits, size, most, item, logit)
-    for item in best[:size]:
-        p.shortlist(pool, p.slot_of(pool, reach, item))
-
-
-@kernel
-def rank(tables: Tables, work: Array, model: Transformer, asker: Array) -> None:
+def rank(tables: Tables, work: Array, asker: Array) -> None:
     """Score the shortlist: the log chance of being next, plus rules that no training can undo.
 
     The ranker learns what comes next, not what it is worth or what the user has turned down.
@@ -111,14 +85,7 @@ def rank(tables: Tables, work: Array, model: Transformer, asker: Array) -> None:
     pool, sheet = work[0].pool, work[0].sheet
     features.describe(tables, work[0], asker[0])
     ranker.score(tables.ranker[0], ranker.AVERAGE, sheet, pool.candidates)
-    mixing, scores = work[0].mixing, sheet.scores[: pool.candidates]
-    if mixing.is_encoded:
-        for column in range(pool.candidates):
-            mixing.items[column] = pool.item[pool.shortlist[column]]
-        blend.fill_terms(
-            model, mixing.activations, mixing.items[: len(scores)], scores, mixing.terms
-        )
-        blend.add(tables.blend[0], mixing.terms, scores)
+    blend.add(work[0].mixing, sheet.scores[: pool.candidates])
     everything = tables.counters[counters.EVERYTHING]
     for column in range(pool.candidates):
         row = tables.counters[pool.item[pool.shortlist[column]]]
@@ -167,9 +134,7 @@ def explain(tables: Tables, work: Array, columns: Array, why: Array, inputs: Arr
         bits |= TASTE * (values[features.INTENT, column] + values[features.TASTE, column] > 1)
         bits |= GROUP * (evidence[p.IN_GROUP] > 0.01) | CONTEXT * (evidence[p.IN_CONTEXT] > 0.01)
         bits |= ALIKE * (values[features.CONTENT, column] > 0.35) | OWN * (evidence[p.OWN] > 0)
-        if work[0].mixing.is_encoded:
-            terms = work[0].mixing.terms[column]
-            bits |= SEQUENCE * (tables.blend[0].weights[blend.LIFT] * terms[blend.LIFT] > 0.5)
+        bits |= work[0].mixing.reasons[column] * (work[0].mixing.heard > 0)
         why[index, 0], why[index, 2] = item, pool.anchor[slot]
         if not pool.query.muted & p.TRENDING:
             bits |= _standing(tables, item, pool.query.clock)

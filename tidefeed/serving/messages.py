@@ -112,28 +112,6 @@ class IngestResult(Struct):
     rejected: list[Rejection] = []
 
 
-class TrainResult(Struct, frozen=True):
-    activated: bool
-    refusal: str | None  # why not
-    model: str
-    version: str | None
-    events: int  # that it was trained on
-    ndcg: float | None  # at 10, of the model alone, on the held-out events
-    live_ndcg: float | None  # the same for the version that was in use
-    device: str | None
-    seconds: float
-
-    @property
-    def summary(self) -> str:
-        if not self.activated:
-            return f"No new {self.model} was put to use: {self.refusal}."
-        before = "" if self.live_ndcg is None else f", against {self.live_ndcg:.4f} before"
-        return (
-            f"Trained {self.model} {self.version} on {self.events:,} events "
-            f"({self.seconds:.0f} s, {self.device}). Held-out NDCG@10: {self.ndcg:.4f}{before}."
-        )
-
-
 Request = TypeVar("Request", bound=ListRequest)
 
 

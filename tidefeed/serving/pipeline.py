@@ -68,12 +68,14 @@ class Pipeline:
         if scope.candidates is not None:
             shortlist.add(scope.candidates)
         stages.retrieve(memory.tables, memory.work, shortlist.reach, scope.ties, length)
-        ranking.consult(scope, shortlist.reach, length)
+        opinions = ranking.consult(scope, shortlist.reach, length)
         shortlist.add_boosted(length)
         if scope.candidates is None:
-            shortlist.add_trials(length)
+            shortlist.add_trials(
+                length, partial(ranking.newcomers, scope, shortlist.reach, opinions)
+            )
         if len(shortlist):
-            ranking.rank(scope)
+            ranking.rank(scope, opinions)
             shortlist.adjust()
 
     def slate_of(self, scope: UserScope, entries: list[Entry]) -> tuple[Slate, Served]:

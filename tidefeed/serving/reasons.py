@@ -5,11 +5,21 @@ from functools import cache
 from tidefeed.models import stages
 from tidefeed.models.rerank import explore
 
+_TRAINED = {
+    "sasrec": "fits where your session is heading",
+    "bert4rec": "fits where your session is heading",
+    "user-knn": "liked by users like you",
+    "item-knn": "close to items you liked",
+    "slim": "close to items you liked",
+}
 _PHRASES = {
     stages.OWN: ("history", "viewed before"),
     stages.FOLLOWS: ("neighbours", "often follows {anchor}"),
     stages.NEAR: ("neighbours", "goes with {anchor}"),
-    stages.SEQUENCE: ("sequence", "fits where your session is heading"),
+    **{
+        bit: (name, f"{_TRAINED.get(name, 'suits your history')} ({name})")
+        for name, bit in stages.TRAINED.items()
+    },
     stages.SESSIONS: ("sessions", "in similar sessions"),
     stages.TASTE: ("factors", "matches your taste"),
     stages.ALIKE: ("content", "like your recent items"),
@@ -24,6 +34,7 @@ STRANGER = "candidates", "nothing is known of it"
 EXPLORING = {
     explore.LITTLE_KNOWN: ("exploration", "exploring: little known"),
     explore.UNUSUAL_CATEGORY: ("exploration", "exploring: a different category"),
+    explore.SUGGESTED: ("stein", "exploring: new, and suits your history (stein)"),
 }
 _MOST = 3
 

@@ -1,6 +1,6 @@
 """One query's candidates, and what a placement does with them. It lasts until the next query."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -64,7 +64,7 @@ class Shortlist:
                 most = min(length, 20)
                 rules.enlist_popular(memory.tables.counters, memory.work, self.reach, numbers, most)
 
-    def add_trials(self, length: int) -> None:
+    def add_trials(self, length: int, suggest: Callable[[], Array]) -> None:
         """Draw the positions that go to exploration, and let the bandit nominate items for them."""
         memory, settings = self._memory, self.scope.placement.explore
         positions = np.empty(length, np.int64)
@@ -72,7 +72,13 @@ class Shortlist:
             nominees = np.empty(count + explore.NOMINEES_PER_PLACE - 1, explore.NOMINEE)
             policy = _POLICIES[settings.policy]
             found = explore.nominate(
-                memory.tables, memory.work, self.reach, policy, settings.epsilon, nominees
+                memory.tables,
+                memory.work,
+                self.reach,
+                policy,
+                settings.epsilon,
+                suggest(),
+                nominees,
             )
             self.trial_positions, self._nominees = positions[:count].tolist(), nominees[:found]
 

@@ -10,7 +10,7 @@ from msgspec import UNSET
 
 from tidefeed.models import dedupe
 from tidefeed.models.kernels import Array, erase_owned
-from tidefeed.models.online import cohorts, learning, shelf, users
+from tidefeed.models.online import blend, cohorts, learning, shelf, users
 from tidefeed.models.online.pool import CONTEXTS
 from tidefeed.models.trained import tokenise
 from tidefeed.state.catalogue import merged_attributes
@@ -33,7 +33,6 @@ from tidefeed.streams.records import (
 
 MOST_EVENT_TYPES = 256  # with a count of their own in the stats
 OTHER_EVENT_TYPES = "(other)"
-KEPT_VERSIONS = 5
 MOST_ALIASES = 256
 FREE_ERASURES, MOST_ERASED = 3, 1000
 
@@ -75,7 +74,7 @@ class Learner:
             case Settings():
                 self._adopt(part)
             case Activation():
-                self._activate(part)
+                self._memory.models.activate(part)
             case Mark():
                 self._memory.notes.marks[part.source] = part.progress
             case _:
@@ -108,14 +107,12 @@ class Learner:
             context_cohorts(activity.contexts),
             served_at,
         )
-        learning.learn_batch(
-            memory.tables,
-            memory.work,
-            memory.reach(),
-            memory.model.transformer,
-            memory.users.crowd,
-            batch,
-        )
+        # A row makes at most one lesson, so none is overwritten before the models have studied it.
+        for start in range(0, len(rows), blend.LESSONS):
+            first, reach = int(memory.totals["lessons"]), memory.reach()
+            part = batch._replace(rows=rows[start : start + blend.LESSONS])
+            learning.learn_batch(memory.tables, memory.work, reach, memory.users.crowd, part)
+            memory.models.study(memory.tables.lessons, range(first, memory.totals["lessons"]))
 
     def _admit(self, user_ids: list[str]) -> Array:
         """An id that keeps having itself forgotten, which would renew its caps, gets none."""
@@ -176,9 +173,9 @@ class Learner:
         row["categories"], row["has_content"] = keys[: shelf.CATEGORIES], vector.any()
         content["vector"], content["embedded"] = vector, bool(entry.embedding)
         content["tokens"] = tokenise(title, categories, entry.attributes or None)
-        content["dirty"] = 1
+        content["revised"], content["dirty"] = memory.totals["footsteps"] + 1, 1
         memory.totals["described"] |= row["has_content"]
-        memory.model.welcome(memory.tables.content, range(number, number + 1))
+        memory.models.welcome(number)
 
     def _enrolled(self, user_id: str) -> int:
         slot = int(self._admit([user_id])[0])
@@ -262,15 +259,9 @@ class Learner:
                 erased.clear()
         memory.slates.move(user_id, None)
 
-    def _activate(self, version: Activation) -> None:
-        memory = self._memory
-        others = [one for one in memory.notes.versions if one.checksum != version.checksum]
-        memory.notes.versions = [*others, version][-KEPT_VERSIONS:]
-        memory.tables.blend["weights"], memory.tables.blend["dirty"] = version.blend, 1
-        memory.activate(version)
-
     def _adopt(self, settings: Settings) -> None:
         self._memory.notes.settings = settings
+        self._memory.models.want(settings.models)
         rules, learning = self._memory.work[0]["rules"], settings.learning
         rules["weights"] = [getattr(settings.weights, action) for action in ACTIONS]
         rules["idle_seconds"] = learning.session_minutes * 60

@@ -1,64 +1,78 @@
-"""A version of the sequence model, as a worker holds it."""
+"""A version of a trained model, as a worker holds it."""
 
-from typing import Self
+import logging
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from tidefeed.models import nearest
 from tidefeed.models.kernels import Array
-from tidefeed.models.online import transformer
-from tidefeed.models.online.transformer import Transformer
-from tidefeed.models.trained import Weights, item_vectors
+from tidefeed.models.online import blend, past
+from tidefeed.models.trained import MODELS, History, Reader, Reading, Weights, reader_of
+from tidefeed.models.trained.content import unit
+from tidefeed.models.trained.reader import KNOWN, VECTORS, DotReading
+from tidefeed.state.sequence_reader import SequenceReader
+
+logger = logging.getLogger(__name__)
 
 # What a version's file holds besides the trainer's own arrays.
-VECTORS, FAMILIARITY, USUAL_QUERY = "live.vectors", "live.familiarity", "live.usual_query"
+FAMILIARITY = "live.familiarity"  # by item number: log(1 + training visits), or −1 if unknown
 INDEX = "live.index"
 SAME_PLACE = 0.9  # a cosine
+_GROWING = {VECTORS, "inputs"}  # the inductive readers' tables by item number
 
 
-def add_vectors(weights: Weights, vectors: Array, visits: Array) -> None:
-    """Give a trainer's weights each item's final vector, and how often it was trained on."""
-    familiarity = np.where(vectors.any(axis=1), np.log1p(visits), -1).astype(np.float32)
-    weights.arrays.update({VECTORS: vectors, FAMILIARITY: familiarity})
-    weights.arrays[USUAL_QUERY] = np.zeros(transformer.WIDTH, np.float32)
+@runtime_checkable
+class Inductive(Protocol):
+    """A reader that can place an item by its content. Zeros say that it cannot place that one."""
+
+    def embed(self, items: Array, tokens: Array, embeddings: Array) -> Array: ...
 
 
-def add_queries(weights: Weights, queries: Array) -> None:
-    """Add what follows from a sample of real queries: the usual one, and any index."""
-    weights.arrays[USUAL_QUERY] = queries.sum(axis=0) / np.float32(max(len(queries), 1))
-    if len(known := np.flatnonzero(weights.arrays[FAMILIARITY] >= 0)) > nearest.MOST_EXACT:
-        weights.arrays[INDEX] = nearest.build(weights.arrays[VECTORS], known, queries)
+def history_of(pasts: Array) -> History:
+    """Of the first row, which has `past.FIELDS`."""
+    row = pasts[0]
+    start = int(row["start"])
+    deeds = row["deeds"][start:]
+    actions, ratings = past.ACTIONS.take(deeds), past.RATINGS.take(deeds)
+    return History(row["recent"][start:], actions, ratings, row["traits"])
 
 
 class LiveModel:
-    """With no weights, it stands for having no model."""
+    """A fault in a reader silences that model for the one history, and stops nothing else."""
 
-    def __init__(self, weights: Weights | None = None) -> None:
-        self.weights, self.transformer = weights, transformer.absent()
-        self._index: nearest.Index | None = None
-        if weights is not None:
-            arrays = weights.arrays
-            network = transformer.network_of(
-                arrays, weights.model == "sasrec", weights.metadata["two_tower"]
-            )
-            network["usual_query"] = arrays[USUAL_QUERY]
-            traits = arrays.get("user_tokens", self.transformer.trait_vectors)
-            self.transformer = Transformer(network, arrays[VECTORS], arrays[FAMILIARITY], traits)
-            self._index = nearest.Index(arrays[INDEX]) if INDEX in arrays else None
-        self._numbers = np.arange(len(self.transformer.vectors))
+    def __init__(self, weights: Weights) -> None:
+        self.weights, self.faults = weights, 0
+        self._index = nearest.Index(weights.arrays[INDEX]) if INDEX in weights.arrays else None
+        self._open()
+        self._is_inductive = isinstance(self.reader, Inductive)
 
-    @classmethod
-    def blank(cls, items: int) -> Self:
-        """One that knows every item and says nothing of any, to compile the kernels with."""
-        model = cls()
-        model._make_room(items + 1)
-        model.transformer.familiarity[1 : items + 1] = 0
-        model.transformer = model.transformer._replace(network=np.zeros(1, transformer.NETWORK))
-        return model
+    def read(self, history: History, conformity: float = 1.0) -> Reading | None:
+        try:
+            return self.reader.read(history, conformity)
+        except Exception:
+            self._note_fault()
+            return None
+
+    def score(self, reading: Reading, items: Array) -> Array:
+        """NaN says nothing of an item."""
+        if type(reading) is DotReading:
+            logits = np.empty(len(items), np.float32)
+            blend.dots(self.vectors, reading.query, items.astype(np.int32, copy=False), logits)
+            return logits
+        try:
+            return reading.score(items).astype(np.float32, copy=False)
+        except Exception:
+            self._note_fault()
+            return np.full(len(items), np.nan, np.float32)
 
     @property
-    def is_active(self) -> bool:
-        return len(self.transformer.network) > 0
+    def vectors(self) -> Array:
+        return self.weights.arrays[VECTORS]
+
+    def query_of(self, reading: Reading) -> Array | None:
+        """What to search `vectors` with. A query that only approximates serves for an index."""
+        return reading.query if type(reading) is DotReading or self._index else None
 
     def near(self, query: Array, allowed: Array) -> Array:
         """Item numbers that include the best for `query`. A narrow filter is searched whole."""
@@ -68,33 +82,49 @@ class LiveModel:
             return np.flatnonzero(allowed[: len(self._numbers)])
         return self._index.search(query)
 
-    def welcome(self, content: Array, numbers: range) -> None:
+    def best(self, reading: Reading, count: int) -> Array:
+        try:
+            return reading.best(count).astype(np.int64, copy=False)
+        except Exception:
+            self._note_fault()
+            return self._numbers[:0]
+
+    def welcome(self, content: Array, numbers: Array) -> None:
         """Give vectors from their content to those of the items that it was not trained on."""
-        if self.weights is None:
+        if not self._is_inductive or not len(numbers):
             return
-        self._make_room(numbers.stop)
-        span, model = slice(numbers.start, numbers.stop), self.transformer
-        described = content["tokens"][span, 0].astype(bool) | content["embedded"][span]
-        newcomers = numbers.start + np.flatnonzero(described & (model.familiarity[span] <= 0))
+        self._make_room(int(numbers.max()) + 1)
+        assert isinstance(self.reader, Inductive)
+        held, newcomers = self.vectors, numbers[self.familiarity[numbers] <= 0]
         embeddings = content["vector"][newcomers] * content["embedded"][newcomers, None]
-        vectors = item_vectors(self.weights, newcomers, content["tokens"][newcomers], embeddings)
         # Rounded, so that a vector hardly ever depends on which others were computed with it.
-        vectors = vectors.round(3)
+        vectors = self.reader.embed(newcomers, content["tokens"][newcomers], embeddings).round(3)
         if self._index is not None:
             # The index only has to find an item, so a small change, as of a price, leaves it alone.
-            moved = (vectors * model.vectors[newcomers]).sum(axis=1) < SAME_PLACE
-            if (stale := moved & (model.familiarity[newcomers] == 0)).any():
+            moved = (unit(vectors) * unit(held[newcomers])).sum(axis=1) < SAME_PLACE
+            if (stale := moved & (self.familiarity[newcomers] == 0)).any():
                 self._index.remove(newcomers[stale])
             self._index.add(vectors[moved], newcomers[moved])
-        model.vectors[newcomers] = vectors
-        model.familiarity[newcomers] = np.where(vectors.any(axis=1), 0, -1)
+        held[newcomers], is_placed = vectors, vectors.any(axis=1)
+        self.reader.known[newcomers], self.familiarity[newcomers] = is_placed, is_placed - 1.0
+
+    def _open(self) -> None:
+        weights = self.weights
+        is_sequence = MODELS[weights.model].reader is None
+        self.reader: Reader = SequenceReader(weights) if is_sequence else reader_of(weights)
+        self.familiarity = weights.arrays[FAMILIARITY]
+        self._numbers = np.arange(len(self.familiarity))
 
     def _make_room(self, size: int) -> None:
-        model = self.transformer
-        if size > len(model.vectors):
-            more = size + size // 8 - len(model.vectors)
-            self.transformer = model._replace(
-                vectors=np.pad(model.vectors, ((0, more), (0, 0))),
-                familiarity=np.pad(model.familiarity, (0, more), constant_values=-1),
-            )
-            self._numbers = np.arange(len(self.transformer.vectors))
+        if size > len(self.familiarity):
+            arrays, more = self.weights.arrays, size + size // 8 - len(self.familiarity)
+            for name in arrays.keys() & _GROWING:
+                arrays[name] = np.pad(arrays[name], ((0, more), (0, 0)))
+            arrays[FAMILIARITY] = np.pad(self.familiarity, (0, more), constant_values=-1)
+            arrays[KNOWN] = arrays[FAMILIARITY] >= 0
+            self._open()
+
+    def _note_fault(self) -> None:
+        self.faults += 1
+        if self.faults == 1:
+            logger.exception("%s failed on a history, and was passed over", self.weights.model)

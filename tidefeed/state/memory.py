@@ -1,6 +1,5 @@
 """Everything that has been learned, in one place, and the order in which it is saved."""
 
-import logging
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -9,21 +8,18 @@ import msgspec
 import numpy as np
 
 from tidefeed.config import Config
-from tidefeed.errors import StorageError
 from tidefeed.models import dedupe
 from tidefeed.models.kernels import Array, Row
 from tidefeed.models.online.pool import Reach
 from tidefeed.models.online.tables import SCRATCH
 from tidefeed.state import arrays
 from tidefeed.state.catalogue import Catalogue
-from tidefeed.state.live_model import LiveModel
+from tidefeed.state.lineup import Lineup, Roster, check_options
 from tidefeed.state.slates import Slates
 from tidefeed.state.store import Store
 from tidefeed.state.users import Users
 from tidefeed.state.versions import Versions
-from tidefeed.streams.records import Activation, Settings
-
-logger = logging.getLogger(__name__)
+from tidefeed.streams.records import Settings
 
 UNFILTERED = np.zeros(0, np.bool_)
 _NOTES = b"mnotes"
@@ -37,12 +33,13 @@ class Notes(msgspec.Struct):
     sources: dict[str, int] = {}  # items served, by the source that said most for each
     marks: dict[str, list[int]] = {}
     erased: dict[str, int] = {}  # how often, by a short hash of the id, users were lately forgotten
-    versions: list[Activation] = []  # the active one last
+    roster: Roster = msgspec.field(default_factory=Roster)
 
 
 class Memory:
     def __init__(self, folder: Path, config: Config, read_only: bool) -> None:
-        first_settings = Settings(config.weights, config.learning)
+        check_options(config.training)
+        first_settings = Settings.of(config)
         self.store = Store(folder, read_only, config.storage)
         stored = self.store.get(_NOTES)
         self.notes = msgspec.msgpack.decode(stored, type=Notes) if stored else Notes(first_settings)
@@ -59,23 +56,13 @@ class Memory:
         self.forgotten: list[
             list[str]
         ] = []  # for each `forget` of the latest record, the user's ids
-        self.versions = Versions(folder.parent / "models")
-        self.model = LiveModel()
-        if self.notes.versions:
-            self.activate(self.notes.versions[-1])
-
-    def activate(self, version: Activation) -> None:
-        """Serve with this version, or with none if its file is lost: lists matter more."""
-        try:
-            self.model = self.versions.take(version.checksum)
-        except StorageError as error:
-            logger.error("serving without the sequence model: %s", error)
-            self.model = LiveModel()
-        self.model.welcome(self.tables.content, range(len(self.catalogue.ids)))
+        files, mixings = Versions(folder.parent / "models"), self.work["mixing"]
+        self.models = Lineup(self.notes.roster, files, mixings, self.tables.content)
 
     def admit_items(self, item_ids: list[str]) -> Array:
         numbers = self.catalogue.admit(item_ids)
         self.tables = arrays.with_room(self.tables, len(self.catalogue))
+        self.models.content = self.tables.content
         if len(self._marks) < len(self.tables.shelf):
             self._marks = np.zeros(len(self.tables.shelf), np.int64)
         return numbers

@@ -1,4 +1,4 @@
-"""The files of the sequence model's versions. Each is named by its SHA-256."""
+"""The files of the trained models' versions. Each is named by its SHA-256."""
 
 import fcntl
 import hashlib
@@ -21,7 +21,7 @@ SUFFIX = ".safetensors"
 class Versions:
     def __init__(self, folder: Path) -> None:
         self.folder, self.proposal = folder, folder / "proposal.json"
-        self._loaded: dict[str, LiveModel] = {}
+        self._ready: dict[str, tuple[str, LiveModel]] = {}  # by model, with the checksum
 
     def path(self, checksum: str) -> Path:
         return self.folder / f"{checksum}{SUFFIX}"
@@ -45,16 +45,16 @@ class Versions:
         except OSError as error:
             raise StorageError(f"cannot train in {self.folder}: {error}") from None
 
-    def propose(self, version: Activation) -> None:
-        """Leave an activation for the server that is writing to this data folder to log."""
+    def propose(self, versions: list[Activation]) -> None:
+        """Leave activations for the server that is writing to this data folder to log."""
         draft = self.proposal.with_suffix(".tmp")
-        draft.write_bytes(msgspec.json.encode(version))
+        draft.write_bytes(msgspec.json.encode(versions))
         draft.replace(self.proposal)
 
-    def proposed(self) -> Activation | None:
+    def proposed(self) -> list[Activation]:
         if not self.proposal.exists():
-            return None
-        return msgspec.json.decode(self.proposal.read_bytes(), type=Activation)
+            return []
+        return msgspec.json.decode(self.proposal.read_bytes(), type=list[Activation])
 
     def publish(self, file: Path) -> str:
         """Move a finished file in, durably, from the same file system. Returns its checksum."""
@@ -64,13 +64,13 @@ class Versions:
         _sync(self.folder)
         return checksum
 
-    def preload(self, checksum: str) -> None:
+    def preload(self, version: Activation) -> None:
         """Do the slow part of an activation ahead of it. Safe to call from another thread."""
-        if checksum not in self._loaded:
-            self._loaded = {checksum: self._load(checksum)}
+        self._ready[version.model] = version.checksum, self.take(version)
 
-    def take(self, checksum: str) -> LiveModel:
-        return self._loaded.pop(checksum, None) or self._load(checksum)
+    def take(self, version: Activation) -> LiveModel:
+        checksum, model = self._ready.pop(version.model, ("", None))
+        return model if model and checksum == version.checksum else self._load(version.checksum)
 
     def prune(self, kept: Container[str]) -> None:
         for path in self.folder.glob(f"*{SUFFIX}"):

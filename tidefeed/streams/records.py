@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_64_intdigest
 
-from tidefeed.config import Learning, Weights
+from tidefeed.config import Config, Learning, Weights
 from tidefeed.streams.events import (
     Event,
     Forget,
@@ -161,6 +161,11 @@ class Settings(Tagged):
 
     weights: Weights
     learning: Learning
+    models: tuple[str, ...]  # the trained ones that are turned on
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        return cls(config.weights, config.learning, config.training.models)
 
 
 class Mark(Tagged):
@@ -181,11 +186,11 @@ def shared_log_of(marks: Iterable[str]) -> str | None:
 
 
 class Activation(Tagged):
-    """From here on, this version of the sequence model serves."""
+    """From here on, this version of a trained model serves."""
 
     model: str
     checksum: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]  # names its file
-    blend: list[float]  # the ranker's first weights for it
+    blend: dict[str, list[float]]  # by model, the ranker's weights for it and those beside it
     trained_at: float
     footsteps: int  # the length of the trail when it was trained
     events: int  # that it was trained on

@@ -1,1 +1,1 @@
-"""Refreshing the sequence model: when to, in which process, and whether the result may serve."""
+"""Refreshing the trained models: when to, in which process, and whether the results may serve."""

@@ -1,91 +1,109 @@
-"""The trainer's process: fit a candidate, gate it, and make it ready to serve.
+"""The trainer's process: a candidate for each model in turn, and then the trust in them all.
 
 It reports through a pipe, one JSON line at a time, and so ends soon after its parent does.
 """
 
+import math
 import os
 import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-import numpy as np
-import torch
 
-from tidefeed.errors import TidefeedError
-from tidefeed.models.kernels import Array
-from tidefeed.models.online import blend
-from tidefeed.models.trained import Budget, Corpus, Options, Weights, item_vectors, trainer
-from tidefeed.state import live_model
+from tidefeed.errors import StorageError, TidefeedError
+from tidefeed.models.trained import Budget, Weights
+from tidefeed.state.live_model import LiveModel
+from tidefeed.training import candidates
+from tidefeed.training.calibration import calibrate
 from tidefeed.training.material import (
-    CANDIDATE,
     MATERIAL,
     ORDERS,
     Advance,
+    Finished,
     Material,
     Orders,
-    Verdict,
+    Report,
+    Weighed,
+    candidate_path,
+    takes_steps,
 )
+from tidefeed.training.results import ModelResult
 
-LEAST_PROBES = 20
+LEAST_SHARE = 0.25  # of an even share of the time, for a model after others that overran
 
 
-def refresh(folder: Path) -> Verdict:
+class Job:
+    def __init__(self, folder: Path, report: Callable[[Report], None]) -> None:
+        self._folder, self._report = folder, report
+        self.orders = msgspec.json.decode((folder / ORDERS).read_bytes(), type=Orders)
+        self._material = Material.load(folder / MATERIAL)
+
+    def run(self) -> None:
+        """Time that one model leaves unspent is shared among those after it."""
+        orders, deadline = self.orders, time.monotonic() + self.orders.seconds
+        least = LEAST_SHARE * orders.settings.seconds / len(orders.models)
+        for name in orders.models[len(orders.done) :]:
+            self._report(Advance(name, 0.0))
+            began, waiting = time.monotonic(), len(orders.models) - len(orders.done)
+            result = orders.done[name] = self._attempt(
+                name, max((deadline - began) / waiting, least)
+            )
+            result.seconds = time.monotonic() - began
+            self._report(Finished(result))
+        self._report(Weighed(self._weigh()))
+
+    def _attempt(self, name: str, seconds: float) -> ModelResult:
+        settings = self.orders.settings
+        try:
+            weights, result = candidates.fit_and_gate(
+                name,
+                self._material,
+                self._live(name),
+                Budget(settings.steps or math.inf, seconds, settings.megabytes),
+                settings,
+                lambda spent: self._report(Advance(name, min(spent, 1.0))),
+            )
+            if not result.refusal:
+                weights.save(candidate_path(self._folder, name))
+        except TidefeedError as error:
+            return ModelResult(name, str(error))
+        except Exception as error:  # a library's own, which is no reason to lose the other models
+            return ModelResult(name, f"it failed with {type(error).__name__}: {error}"[:300])
+        return result
+
+    def _live(self, name: str) -> Weights | None:
+        with suppress(KeyError, StorageError):
+            return Weights.load(Path(self.orders.live[name]))
+        return None
+
+    def _weigh(self) -> dict[str, list[float]]:
+        """The trust in the models as they will serve: the new versions, and those that stay."""
+        orders = self.orders
+        new = [name for name, result in orders.done.items() if not result.refusal]
+        if not new:
+            return {}
+        serving = {name: self._live(name) for name in orders.trust if name not in new}
+        serving |= {name: Weights.load(candidate_path(self._folder, name)) for name in new}
+        models = {name: LiveModel(weights) for name, weights in serving.items() if weights}
+        return calibrate(models, orders.trust, self._material.lessons)
+
+
+def _send(report: Report) -> None:
     try:
-        return _fit_and_gate(folder)
-    except TidefeedError as error:
-        return Verdict(str(error))
-
-
-def _fit_and_gate(folder: Path) -> Verdict:
-    orders = msgspec.json.decode((folder / ORDERS).read_bytes(), type=Orders)
-    material, settings = Material.load(folder / MATERIAL), orders.settings
-    corpus, held_out = material.corpus()
-    live = Weights.load(Path(orders.live)) if orders.live else None
-    fitted = trainer.fit(
-        settings.model,
-        corpus,
-        held_out,
-        Budget(settings.steps or np.inf, settings.seconds, settings.megabytes),
-        live,
-        lambda progress: _report(Advance(progress.spent)),
-        Options(two_tower=settings.two_tower),
-    )
-    verdict = Verdict(None, [], fitted.events, fitted.score.ndcg, None, fitted.device)
-    if live is not None:
-        own, theirs = (trainer.score(one, corpus, held_out) for one in (fitted.weights, live))
-        verdict.ndcg, verdict.live_ndcg = own.ndcg, theirs.ndcg
-        if len(own.ranks) < LEAST_PROBES:
-            verdict.refusal = "too few events can be held out to compare it with the version in use"
-        elif own.gain < theirs.gain:
-            verdict.refusal = "it ranks the held-out events worse than the version in use"
-        if verdict.refusal:
-            return verdict
-    proven = _equip(fitted.weights, corpus, held_out, material.lessons)
-    # Without proof, a warm start keeps the trust that its predecessor earned in the stream.
-    inherited = orders.live_blend if fitted.warm else [0.0] * blend.TERMS
-    verdict.blend = inherited if proven is None else proven.tolist()
-    fitted.weights.save(folder / CANDIDATE)
-    return verdict
-
-
-def _equip(weights: Weights, corpus: Corpus, held_out: int, lessons: Array) -> Array | None:
-    """Add what serving needs to `weights`, and return the ranker's first weights, if proven."""
-    numbers = np.arange(corpus.item_count + 1)
-    vectors = item_vectors(weights, numbers, corpus.item_tokens, corpus.item_embeddings)
-    live_model.add_vectors(
-        weights, vectors, np.bincount(corpus.items[:held_out], None, len(numbers))
-    )
-    queries = blend.queries_of(live_model.LiveModel(weights).transformer, lessons)
-    live_model.add_queries(weights, queries)
-    return blend.calibrate(live_model.LiveModel(weights).transformer, lessons)
-
-
-def _report(message: Advance | Verdict) -> None:
-    os.write(int(sys.argv[2]), msgspec.json.encode(message) + b"\n")
+        os.write(int(sys.argv[2]), msgspec.json.encode(report) + b"\n")
+    except BrokenPipeError:
+        sys.exit("the process that asked for training has ended")
 
 
 if __name__ == "__main__":
     os.nice(10)  # requests come first
-    # A core is left for serving. Threads that have to share one mostly wait for each other.
-    torch.set_num_threads(max(torch.get_num_threads() - 1, 1))
-    _report(refresh(Path(sys.argv[1])))
+    job = Job(Path(sys.argv[1]), _send)
+    if any(map(takes_steps, job.orders.models)):
+        import torch
+
+        # A core is left for serving. Threads that have to share one mostly wait for each other.
+        torch.set_num_threads(max(torch.get_num_threads() - 1, 1))
+    job.run()

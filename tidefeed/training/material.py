@@ -8,30 +8,50 @@ import numpy as np
 
 from tidefeed.config import Training
 from tidefeed.models.kernels import Array
-from tidefeed.models.trained import Corpus
+from tidefeed.models.online import past
+from tidefeed.models.trained import MODELS, Corpus
+from tidefeed.models.trained.options import GradientOptions
 from tidefeed.state.memory import Memory
+from tidefeed.training.results import ModelResult
 
-ORDERS, MATERIAL, CANDIDATE = "orders.json", "material.npz", "candidate.safetensors"
+ORDERS, MATERIAL = "orders.json", "material.npz"
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.08, 30_000
 
 
 class Orders(msgspec.Struct):
     settings: Training
-    live: str | None  # the path of the version that is serving
-    live_blend: list[float]
+    models: list[str]  # to train, in this order
+    live: dict[str, str]  # by model, the path of the version that is serving
+    trust: dict[str, list[float]]  # by model, the blend's weights
+    seconds: float  # that are left
+    done: dict[str, ModelResult] = {}  # by an earlier process, which then died
 
 
 class Advance(msgspec.Struct, tag=True):
-    spent: float  # the share of the budget
+    model: str
+    spent: float  # the share of its budget
 
 
-class Verdict(msgspec.Struct, tag=True):
-    refusal: str | None
-    blend: list[float] = []
-    events: int = 0
-    ndcg: float | None = None
-    live_ndcg: float | None = None
-    device: str | None = None
+class Finished(msgspec.Struct, tag=True):
+    result: ModelResult  # unless it is refused, the model's file is at `candidate_path`
+
+
+class Weighed(msgspec.Struct, tag=True):
+    """The last report."""
+
+    trust: dict[str, list[float]]
+
+
+Report = Advance | Finished | Weighed
+
+
+def candidate_path(folder: Path, model: str) -> Path:
+    return folder / f"{model}.safetensors"
+
+
+def takes_steps(model: str) -> bool:
+    """Whether it may need torch, and all the time that it is given."""
+    return model not in MODELS or issubclass(MODELS[model].options, GradientOptions)
 
 
 class Material(NamedTuple):
@@ -62,10 +82,12 @@ class Material(NamedTuple):
         with np.load(path) as arrays:
             return cls._make(arrays.values())
 
-    def corpus(self) -> tuple[Corpus, int]:
+    def corpus(self, negatives: bool = True) -> tuple[Corpus, int]:
         """The corpus, without forgotten users' rows, and its first held-out row."""
         steps = np.concatenate([self.learned, self.held_out])
-        steps, content = steps[steps["owner"] != 0], self.content
+        kept = (steps["owner"] != 0) & (negatives | (past.ACTIONS[steps["deed"]] < past.SKIP))
+        steps, content = steps[kept], self.content
+        ratings = past.RATINGS[steps["deed"]]
         owners, users = np.unique(steps["owner"], return_inverse=True)
         traits = np.zeros((len(owners), steps["traits"].shape[1]), np.uint16)
         traits[users] = steps["traits"]
@@ -73,11 +95,12 @@ class Material(NamedTuple):
         corpus = Corpus(
             users,
             steps["item"].astype(np.int64),
-            steps["action"].copy(),
+            past.ACTIONS[steps["deed"]],
             np.arange(len(steps)),
             len(content) - 1,
             content["tokens"].copy() if content["tokens"].any() else None,
             embeddings if embeddings.any() else None,
             traits if traits.any() else None,
+            None if np.isnan(ratings).all() else ratings,
         )
-        return corpus, int(np.count_nonzero(self.learned["owner"]))
+        return corpus, int(np.count_nonzero(kept[: len(self.learned)]))

@@ -1,4 +1,4 @@
-"""When a server refreshes the sequence model unasked."""
+"""When a server refreshes the trained models unasked."""
 
 from importlib import import_module
 
@@ -18,8 +18,12 @@ class Triggers:
 
     def due(self, memory: Memory, now: float) -> str | None:
         """Why to refresh now, or None. Call it often, as it also watches the hit rate."""
-        settings, versions = self._settings, memory.notes.versions
+        settings, roster = self._settings, memory.models.roster
         self._watch(int(memory.totals["quizzes"]), int(memory.totals["hits"]))
+        if not roster.wanted:
+            return None
+        # A model that has just been turned on does not wait for the others' next turn.
+        versions = roster.versions if len(memory.models.active()) == len(roster.wanted) else []
         last_at = max([self._tried_at, *(one.trained_at for one in versions)])
         known = max([self._tried_footsteps, *(one.footsteps for one in versions)])
         new_events, minutes = int(memory.totals["footsteps"]) - known, (now - last_at) / 60

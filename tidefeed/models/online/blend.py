@@ -1,61 +1,77 @@
-"""The ranker's last layer: how far to trust the trained sequence model.
+"""The ranker's last layer: how far to trust each trained model.
 
-It adds <weights, terms> to each score. The weights must come from events that the model was not
-trained on. So the latest training examples are kept as lessons, a new version's first weights are
-fitted to the lessons from its held-out events, and the stream refines them from there.
+A model that has read the user's past is a voice, and adds <weights, terms> to each score. The
+weights must come from events that the model was not trained on. So the ranker's latest examples
+are kept as lessons: a version's first weights are fitted to those from its held-out events, and
+the stream refines them from there.
 """
 
 import math
 
 import numpy as np
 
-from tidefeed.models.kernels import Array, Row, clear, copy, dot, f32, kernel, row_type
-from tidefeed.models.online import ranker, transformer
+from tidefeed.models.kernels import (
+    Array,
+    Row,
+    add_scaled,
+    clear,
+    copy,
+    dot,
+    f32,
+    kernel,
+    row_type,
+    scale,
+)
+from tidefeed.models.online import past, ranker
 from tidefeed.models.online.pool import MOST_CANDIDATES
-from tidefeed.models.online.transformer import Transformer
-from tidefeed.models.online.users import HISTORY, TRAITS
+from tidefeed.models.online.users import HISTORY
 
-TERMS = 5
-# The lift is the model's logit less that for its usual query. That takes out popularity, which goes
-# stale while the counters' does not. SCORE lets the rest of the ranker give way.
-LIFT, BY_DEPTH, BY_FAMILIARITY, IF_LAST_UNKNOWN, SCORE = range(TERMS)
-RATE = 0.001
-RIDGE, LEAST_USERS, FOLDS = 5.0, 15, 3
+TERMS = 6
+# The lift is the model's score, standardised over the shortlist. With the last two terms the rest
+# of the ranker can give way, and the model's own leaning to what was popular can be taken out.
+LIFT, BY_DEPTH, BY_FAMILIARITY, IF_LAST_UNKNOWN, SCORE, FAMILIARITY = range(TERMS)
+MOST_VOICES = 16
 LESSONS, LESSON_SIZE = 2048, 200
+BACKING = 0.4  # the least that a model adds to an item's score for a reason to name it
 
-BLEND = row_type(("weights", "f4", TERMS))
 LESSON = row_type(
     ("owner", "u4"),
     ("footstep", "i8"),  # where its event stands in the trail
-    ("recents", "i4"),
-    ("recent", "i4", HISTORY),
-    ("actions", "u1", HISTORY),
-    ("traits", "u2", TRAITS),
+    *past.FIELDS,
     ("candidates", "i4"),
     ("target", "i4"),
     ("items", "i4", LESSON_SIZE),
     ("scores", "f4", LESSON_SIZE),
 )
+VOICE = np.dtype(
+    [
+        ("terms", "f4", (TERMS, MOST_CANDIDATES)),
+        ("known", "f4", MOST_CANDIDATES),  # 1 where the model knows the candidate, else 0
+        ("weights", "f4", TERMS),
+        ("seat", "i4"),  # the model's place among those in use
+        ("reason", "i4"),  # its bit
+    ]
+)
 MIXING = np.dtype(
     [
-        ("activations", transformer.ACTIVATIONS),
-        ("terms", "f4", (MOST_CANDIDATES, TERMS)),
-        ("items", "i4", MOST_CANDIDATES),
-        ("is_encoded", "i4"),
+        ("voices", VOICE, MOST_VOICES),
+        ("heard", "i4"),
+        ("scores", "f4", MOST_CANDIDATES),
+        ("chances", "f4", MOST_CANDIDATES),
+        ("weighed", "f4", MOST_CANDIDATES),
+        ("backing", "f4", MOST_CANDIDATES),
+        ("reasons", "i4", MOST_CANDIDATES),  # the bit of the voice that says most for it, or 0
     ]
 )
 
 
 @kernel
-def keep(lesson: Row, pool: Row, scores: Array, target: int, user: Row, footstep: int) -> None:
-    query = pool.query
+def keep(
+    lesson: Row, pool: Row, scores: Array, target: int, user: Row, ties: Array, footstep: int
+) -> None:
     lesson.owner, lesson.footstep, lesson.dirty = user.serial, footstep, 1
-    lesson.recents, lesson.candidates, lesson.target = query.recents, pool.candidates, target
-    copy(lesson.traits, user.traits)
-    clear(lesson.recent)
-    clear(lesson.actions)
-    copy(lesson.recent[: query.recents], query.recent)
-    copy(lesson.actions[: query.recents], query.actions)
+    lesson.candidates, lesson.target = pool.candidates, target
+    past.recall(lesson, pool.query, user, ties)
     for column in range(LESSON_SIZE):
         is_used = column < pool.candidates
         lesson.items[column] = pool.item[pool.shortlist[column]] if is_used else 0
@@ -63,124 +79,131 @@ def keep(lesson: Row, pool: Row, scores: Array, target: int, user: Row, footstep
 
 
 @kernel
-def fill_terms(model: Transformer, work: Row, items: Array, scores: Array, terms: Array) -> None:
-    """Write each candidate's terms, for the query that `work` holds."""
-    depth, lifts, known = f32(math.log1p(work.known) - 1.5), f32(0), f32(1e-6)
+def knows(familiarity: Array, item: int) -> bool:
+    return item < len(familiarity) and familiarity[item] >= 0
+
+
+@kernel
+def dots(vectors: Array, query: Array, items: Array, logits: Array) -> None:
     for column, item in enumerate(items):
-        row = terms[column]
-        clear(row)
-        if transformer.knows(model, item):
-            vector = model.vectors[item]
-            row[LIFT] = dot(work.query, vector) - dot(model.network[0].usual_query, vector)
-            lifts, known = lifts + row[LIFT], known + f32(1)
-    for column, item in enumerate(items):
-        row = terms[column]
-        row[SCORE] = scores[column] * known / len(items)
-        if transformer.knows(model, item):
-            lift = row[LIFT] - lifts / known
-            row[LIFT], row[BY_DEPTH], row[IF_LAST_UNKNOWN] = (
-                lift,
-                lift * depth,
-                lift * (1 - work.knows_last),
-            )
-            row[BY_FAMILIARITY] = lift * (model.familiarity[item] / 3 - 1)
+        logits[column] = dot(query, vectors[item]) if item < len(vectors) else 0
 
 
 @kernel
-def add(blend: Row, terms: Array, scores: Array) -> None:
-    for column in range(len(scores)):
-        scores[column] += dot(blend.weights, terms[column])
-
-
-@kernel
-def recall(model: Transformer, work: Row, lesson: Row, terms: Array) -> bool:
-    """Write a lesson's terms. False if the model has nothing to say of it."""
-    recent, count = lesson.recent[: lesson.recents], lesson.candidates
-    if not transformer.encode(model, work, recent, lesson.actions, lesson.traits):
-        return False
-    fill_terms(model, work, lesson.items[:count], lesson.scores, terms)
-    return True
-
-
-@kernel
-def learn(blend: Row, model: Transformer, mixing: Row, sheet: Row, lesson: Row) -> None:
-    """One SGD step on the listwise loss. The sheet holds the lesson's scores, and is spent."""
-    if recall(model, mixing.activations, lesson, mixing.terms):
-        scores = sheet.scores[: lesson.candidates]
-        add(blend, mixing.terms, scores)
-        total = ranker.softmax_terms(scores, 1.0, sheet.chances)
-        for term in range(TERMS):
-            slope = mixing.terms[lesson.target, term]
-            for column in range(len(scores)):
-                slope -= sheet.chances[column] / total * mixing.terms[column, term]
-            blend.weights[term] += RATE * min(max(slope, -5.0), 5.0)
-        blend.dirty = 1
-
-
-@kernel
-def _recall_all(
-    model: Transformer, works: Array, lessons: Array, terms: Array, queries: Array
+def hear(
+    mixings: Array,
+    recent: Array,
+    items: Array,
+    logits: Array,
+    familiarity: Array,
+    weights: Array,
+    seat: int,
+    reason: int,
 ) -> None:
-    for number, lesson in enumerate(lessons):
-        if recall(model, works[0], lesson, terms[number]):
-            copy(queries[number], works[0].query)
+    """Add a voice: a model's `logits` for `items`, having read `recent`, which is oldest first."""
+    voice = mixings[0].voices[mixings[0].heard]
+    mixings[0].heard += 1
+    voice.seat, voice.reason = seat, reason
+    copy(voice.weights, weights)
+    count, total, spread = 1e-9, 0.0, 0.0
+    for column, item in enumerate(items):
+        voice.known[column] = knows(familiarity, item) and math.isfinite(logits[column])
+        if voice.known[column]:
+            count, total = count + 1, total + logits[column]
+    for column in range(len(items)):
+        if voice.known[column]:
+            spread += (logits[column] - total / count) ** 2
+    # The second part keeps mere rounding from passing for a difference.
+    unit = math.sqrt(spread / count) + 1e-4 * abs(total / count) + 1e-30
+    read = 0
+    for item in recent[-HISTORY:]:
+        read += knows(familiarity, item)
+    depth, is_lost = math.log1p(read) - 1.5, read == 0 or not knows(familiarity, recent[-1])
+    terms = voice.terms
+    for column, item in enumerate(items):
+        lift, familiar = 0.0, 0.0
+        if voice.known[column]:
+            lift, familiar = (logits[column] - total / count) / unit, familiarity[item]
+        terms[LIFT, column], terms[BY_DEPTH, column] = lift, lift * depth
+        terms[BY_FAMILIARITY, column] = lift * (familiar / 3 - 1)
+        terms[IF_LAST_UNKNOWN, column], terms[FAMILIARITY, column] = lift * is_lost, familiar
 
 
-def _recalled(model: Transformer, lessons: Array) -> tuple[Array, Array, Array]:
-    """The lessons that the model can read, with their terms and queries."""
-    works = np.zeros(1, transformer.ACTIVATIONS)
-    terms = np.zeros((len(lessons), LESSON_SIZE, TERMS), np.float32)
-    queries = np.zeros((len(lessons), transformer.WIDTH), np.float32)
-    _recall_all(model, works, lessons, terms, queries)
-    read = queries.any(axis=1)
-    return lessons[read], terms[read], queries[read]
+@kernel
+def add(mixing: Row, scores: Array) -> None:
+    """Add every voice's say to the ranker's scores, and note which backs each candidate."""
+    count = len(scores)
+    clear(mixing.reasons[:count])
+    if mixing.heard == 0:
+        return
+    chances, backing = mixing.chances[:count], mixing.backing[:count]
+    _softmax(scores, chances)
+    backing[:] = BACKING
+    copy(mixing.scores[:count], scores)
+    for voice in mixing.voices[: mixing.heard]:
+        for column in range(count):
+            said = f32(0)
+            for term in range(SCORE):
+                said += voice.weights[term] * voice.terms[term, column]
+            if said > backing[column] and voice.terms[LIFT, column] > 0:
+                backing[column], mixing.reasons[column] = said, voice.reason
+        copy(voice.terms[SCORE, :count], mixing.scores)
+        _centre(voice, chances, mixing.weighed[:count])
+        for term in range(TERMS):
+            add_scaled(scores, voice.terms[term], voice.weights[term])
 
 
-def queries_of(model: Transformer, lessons: Array) -> Array:
-    return _recalled(model, lessons)[2]
+@kernel
+def _softmax(scores: Array, chances: Array) -> None:
+    scale(chances, 1 / ranker.softmax_terms(scores, 1.0, chances))
 
 
-def calibrate(model: Transformer, lessons: Array) -> Array | None:
-    """The weights that best explain `lessons`, or None unless they carry over to other users.
+@kernel
+def _centre(voice: Row, chances: Array, weighed: Array) -> None:
+    """A voice moves chance among the items that it knows, and neither to nor from the others.
 
-    One user's lessons are much alike, so it is users that count as evidence.
+    It fades as they lose the ranker's favour, which is how a model of yesterday's news ages.
     """
-    lessons, terms, _ = _recalled(model, lessons)
-    scores = np.where(lessons["items"] > 0, lessons["scores"], -np.inf)
-    given = terms.astype(float), scores, lessons["target"]
-    owners, owner_of = np.unique(lessons["owner"], return_inverse=True)
-    if len(owners) < LEAST_USERS:
-        return None
-    gains, trust = np.zeros(len(lessons)), len(owners) / (len(owners) + LEAST_USERS)
-    for fold in range(FOLDS):
-        left_out = owner_of % FOLDS == fold
-        weights, rest = (
-            trust * fit(*(one[~left_out] for one in given)),
-            [one[left_out] for one in given],
-        )
-        gains[left_out] = _log_chances(weights, *rest) - _log_chances(0 * weights, *rest)
-    by_user = np.bincount(owner_of, gains)
-    is_proven = by_user.mean() > by_user.std() / math.sqrt(len(by_user))
-    return trust * fit(*given) if is_proven else None
+    for column in range(len(chances)):
+        weighed[column] = chances[column] * voice.known[column]
+    share = dot(chances, voice.known)
+    for term in range(TERMS):
+        values = voice.terms[term]
+        mean = dot(weighed, values) / (share + f32(1e-9))
+        for column in range(len(chances)):
+            values[column] = (values[column] - mean) * share * voice.known[column]
 
 
-def _log_chances(weights: Array, terms: Array, scores: Array, targets: Array) -> Array:
-    blended = scores + terms @ weights
-    chosen: Array = blended[np.arange(len(targets)), targets]
-    chosen -= np.logaddexp.reduce(blended, axis=1)
-    return chosen
+@kernel
+def rehearse(mixings: Array, lessons: Array, terms: Array) -> None:
+    """Blend the one lesson's scores, and write each seat's terms for it: [seats × TERMS, size]."""
+    mixing, count = mixings[0], lessons[0].candidates
+    scores = terms[-1, :count]
+    copy(scores, lessons[0].scores)
+    add(mixing, scores)
+    _softmax(scores, mixing.chances[:count])
+    for row in range(len(terms)):
+        clear(terms[row])
+    for voice in mixing.voices[: mixing.heard]:
+        for term in range(TERMS):
+            copy(terms[voice.seat * TERMS + term, :count], voice.terms[term])
 
 
-def fit(terms: Array, scores: Array, targets: Array) -> Array:
-    """Damped Newton steps on the ridged listwise loss, which is convex."""
-    weights, wanted = np.zeros(TERMS), terms[np.arange(len(targets)), targets]
-    for _ in range(20):
-        blended = scores + terms @ weights
-        chances = np.exp(blended - blended.max(axis=1, keepdims=True))
-        chances /= chances.sum(axis=1, keepdims=True)
-        expected = np.einsum("lc,lct->lt", chances, terms)
-        spread = ((terms - expected[:, None]) * np.sqrt(chances)[..., None]).reshape(-1, TERMS)
-        slope = (wanted - expected).sum(axis=0) - RIDGE * weights
-        step = np.linalg.solve(spread.T @ spread + RIDGE * np.eye(TERMS), slope)
-        weights += step / max(1.0, 4 * np.abs(step).max())
-    return weights
+@kernel
+def differentiate(
+    mixings: Array, lessons: Array, terms: Array, slope: Array, curvature: Array, share: float
+) -> None:
+    """After `rehearse`: write the slope of the lesson's log chance, and let its curvature make up
+    `share` of the running mean. `terms` is spent.
+    """
+    count = lessons[0].candidates
+    chances, weighed = mixings[0].chances[:count], mixings[0].weighed[:count]
+    for row in range(len(terms)):
+        mean = dot(chances, terms[row])
+        for column in range(count):
+            terms[row, column] -= mean
+            weighed[column] = terms[row, column] * chances[column]
+        slope[row] = terms[row, lessons[0].target]
+        for other in range(row + 1):
+            curvature[row, other] += share * (dot(weighed, terms[other]) - curvature[row, other])
+            curvature[other, row] = curvature[row, other]

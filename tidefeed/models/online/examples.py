@@ -7,7 +7,6 @@ from tidefeed.models.online import blend, features, ranker, retrieval, users
 from tidefeed.models.online import pool as p
 from tidefeed.models.online.pool import Reach
 from tidefeed.models.online.tables import Tables
-from tidefeed.models.online.transformer import Transformer
 
 # An example costs as much as a request, so after the first events they thin out.
 DENSE_EVENTS, LEAST_RATE = 50_000, 1 / 64
@@ -34,14 +33,12 @@ def is_due(totals: Row, pool: Row, tie: Row) -> bool:
 
 
 @kernel
-def learn(
-    tables: Tables, scratch: Row, reach: Reach, model: Transformer, user: Row, ties: Array
-) -> None:
+def learn(tables: Tables, scratch: Row, reach: Reach, user: Row, ties: Array) -> None:
     totals, pool, sheet = tables.totals[0], scratch.pool, scratch.sheet
     p.reset(pool)
     retrieval.gather(tables, scratch, reach, ties, 1)
     totals.quizzes += pool.query.exclude_seen
-    target = _column_of(pool, pool.step.item)
+    target = p.column_of(pool, pool.step.item)
     if target < 0 or pool.candidates < 2:
         return
     features.describe(tables, scratch, user)
@@ -49,18 +46,8 @@ def learn(
     if pool.query.exclude_seen and pool.candidates <= blend.LESSON_SIZE:
         lesson = tables.lessons[totals.lessons % blend.LESSONS]
         totals.lessons += 1
-        blend.keep(lesson, pool, sheet.scores, target, user, totals.footsteps)
-        if len(model.network) > 0:
-            blend.learn(tables.blend[0], model, scratch.mixing, sheet, lesson)
+        blend.keep(lesson, pool, sheet.scores, target, user, ties, totals.footsteps)
         better = 0
         for score in sheet.scores[: pool.candidates]:
             better += score > sheet.scores[target]
         totals.hits += better < HIT_RANK
-
-
-@kernel
-def _column_of(pool: Row, item: int) -> int:
-    for column in range(pool.candidates):
-        if pool.item[pool.shortlist[column]] == item:
-            return column
-    return -1

@@ -16,6 +16,7 @@ from tidefeed.models.online import (
     examples,
     factors,
     neighbours,
+    past,
     ratings,
     retrieval,
     sessions,
@@ -27,7 +28,6 @@ from tidefeed.models.online import pool as p
 from tidefeed.models.online.crowd import Crowd
 from tidefeed.models.online.pool import Reach
 from tidefeed.models.online.tables import Tables
-from tidefeed.models.online.transformer import Transformer
 
 # Served slates stand in for impressions once a site has reported none for this many events.
 REPORTING_LAPSE = 100_000
@@ -45,9 +45,7 @@ class Batch(NamedTuple):
 
 
 @kernel
-def learn_batch(
-    tables: Tables, work: Array, reach: Reach, model: Transformer, crowd: Crowd, batch: Batch
-) -> None:
+def learn_batch(tables: Tables, work: Array, reach: Reach, crowd: Crowd, batch: Batch) -> None:
     scratch = work[0]
     for number, row in enumerate(batch.rows):
         if number + 2 < len(batch.rows):
@@ -66,7 +64,7 @@ def learn_batch(
             step.item, step.action = item, batch.actions[row.event_type]
             for index in range(p.CONTEXTS):
                 scratch.pool.query.contexts[index] = batch.contexts[row.context, index]
-            _learn_interaction(tables, scratch, reach, model, user, ties, row)
+            _learn_interaction(tables, scratch, reach, user, ties, row)
 
 
 @kernel
@@ -138,7 +136,7 @@ def _learn_showing(
 
 @kernel
 def _learn_interaction(
-    tables: Tables, scratch: Row, reach: Reach, model: Transformer, user: Row, ties: Array, row: Row
+    tables: Tables, scratch: Row, reach: Reach, user: Row, ties: Array, row: Row
 ) -> None:
     totals, rules, pool = tables.totals[0], scratch.rules, scratch.pool
     step = pool.step
@@ -154,9 +152,9 @@ def _learn_interaction(
         pool.query.placement = tie.placement
         if step.weight > 0:
             if examples.is_due(totals, pool, tie):
-                examples.learn(tables, scratch, reach, model, user, ties[: user.ties])
-            trail.learn(tables.trail, totals, user, step)
+                examples.learn(tables, scratch, reach, user, ties[: user.ties])
             _reward(tables, rules, user, tie, row)
+        trail.learn(tables.trail, totals, user, step)
         if len(earlier) > 0 and not tie.flags & users.SEEN:
             retrieval.note_pause(totals, row.time - earlier[0].time)
         if not np.isnan(step.rating):
@@ -167,6 +165,7 @@ def _learn_interaction(
         basket = _learn_step(tables, scratch, user, earlier, session)
         users.wear_out(earlier[: neighbours.WINDOW])
     user.events += 1
+    past.note(tie, step)
     users.note_opinion(tie, step.weight, row.time, step.action == rules.purchase_action)
     if step.weight < 0:
         users.drop_visit(user, step.item)

@@ -26,7 +26,8 @@ SHELF = row_type(
 CONTENT = row_type(
     ("embedded", "?"),  # whether the vector is from a supplied embedding
     ("vector", "f4", FACTORS),
-    ("tokens", "u2", TOKENS),  # for the sequence model
+    ("tokens", "u2", TOKENS),  # for the trained models
+    ("revised", "i8"),  # 1 + the length of the trail at its latest change
 )
 
 

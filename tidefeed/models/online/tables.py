@@ -90,7 +90,6 @@ class Tables(NamedTuple):
     ranker: Array
     trail: Array
     lessons: Array
-    blend: Array
 
 
 PER_ITEM = 0
@@ -112,5 +111,4 @@ LAYOUT: dict[str, tuple[np.dtype[np.void], int]] = {
     "ranker": (ranker.RANKER, 1),
     "trail": (trail.FOOTSTEP, trail.STEPS),
     "lessons": (blend.LESSON, blend.LESSONS),
-    "blend": (blend.BLEND, 1),
 }

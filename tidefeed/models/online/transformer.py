@@ -19,6 +19,7 @@ from tidefeed.models.kernels import (
     f32,
     kernel,
 )
+from tidefeed.models.online.past import SKIP
 from tidefeed.models.online.users import HISTORY, TRAITS
 from tidefeed.models.trained.corpus import ACTION_COUNT
 
@@ -42,7 +43,6 @@ NETWORK = np.dtype(
         ("actions", "f4", (ACTION_COUNT, WIDTH)),
         ("marker", "f4", WIDTH),
         ("norm", "f4", (2, WIDTH)),
-        ("usual_query", "f4", WIDTH),
         ("causal", "?"),
         ("has_marker", "?"),
     ],
@@ -57,22 +57,16 @@ ACTIVATIONS = np.dtype(
         ("hidden", "f4", 2 * WIDTH),
         ("odds", "f4", POSITIONS),
         ("query", "f4", WIDTH),
-        ("known", "i4"),  # how many of the context's items the model has a vector for
-        ("knows_last", "i4"),
     ]
 )
 
 
 class Transformer(NamedTuple):
-    network: Array  # one record, or none while no model is active
+    network: Array  # one record
     vectors: Array  # by item number; zeros where the model knows nothing
-    familiarity: Array  # by item number: log(1 + training visits), or −1 with no vector
+    known: Array  # by item number
     trait_vectors: Array  # by token; empty unless the model has two towers
-
-
-def absent() -> Transformer:
-    table = np.zeros((0, WIDTH), np.float32)
-    return Transformer(np.zeros(0, NETWORK), table, np.zeros(0, np.float32), table)
+    activations: Array  # one record, of scratch space
 
 
 def network_of(arrays: Mapping[str, Array], causal: bool, two_tower: bool) -> Array:
@@ -91,27 +85,26 @@ def network_of(arrays: Mapping[str, Array], causal: bool, two_tower: bool) -> Ar
 
 
 @kernel
-def knows(model: Transformer, item: int) -> bool:
-    return item < len(model.familiarity) and model.familiarity[item] >= 0
-
-
-@kernel
-def encode(model: Transformer, work: Row, items: Array, actions: Array, traits: Array) -> bool:
-    """Set `work.query` for a context, newest first. False if the model can read none of it."""
-    network, count = model.network[0], 0
+def encode(model: Transformer, items: Array, actions: Array, traits: Array) -> bool:
+    """Set the activations' query for a past, oldest first. False if none of it can be read."""
+    network, work, count = model.network[0], model.activations[0], 0
     for trait in traits[: len(model.trait_vectors)]:
         if trait != 0:
             copy(work.states[count], model.trait_vectors[trait])
             count += 1
-    readable, work.known, work.knows_last = count, 0, 0
-    for age in range(len(items) - 1, -1, -1):
-        copy(work.states[count], network.actions[actions[age]])
-        work.knows_last = knows(model, items[age])
-        if work.knows_last:
-            add_scaled(work.states[count], model.vectors[items[age]], WIDTH**0.5)
-            work.known += 1
-        count += 1
-    if readable + work.known == 0:
+    readable, start, visits = count, len(items), 0
+    while start > 0 and visits < HISTORY:
+        start -= 1
+        visits += actions[start] < SKIP
+    for place in range(start, len(items)):
+        if actions[place] < SKIP:
+            item = items[place]
+            copy(work.states[count], network.actions[actions[place]])
+            if item < len(model.known) and model.known[item]:
+                add_scaled(work.states[count], model.vectors[item], WIDTH**0.5)
+                readable += 1
+            count += 1
+    if readable == 0:
         return False
     if network.has_marker:
         copy(work.states[count], network.marker)

@@ -31,7 +31,7 @@ VISIT = np.dtype(
 USER = row_type(
     ("group", "u2"),  # a cohort, or 0
     ("serial", "u4"),  # 0 until the user's first row
-    ("traits", "u2", TRAITS),  # tokens of the group and attributes, for the sequence model
+    ("traits", "u2", TRAITS),  # tokens of the group and attributes, for the trained models
     ("rows", "u4"),
     ("events", "u4"),
     ("day", "i4"),
@@ -61,6 +61,7 @@ TIE = np.dtype(
         ("touches", "u1"),
         ("actions", "u1"),  # a bit for each action already counted
         ("flags", "u1"),
+        ("deed", "u1"),  # the latest action and rating, as `past` packs them
     ],
     align=True,
 )
@@ -272,6 +273,6 @@ def joined_ties(ties: Array, other_ties: Array) -> Array:
     joined[: len(ties)], joined[len(ties) :] = ties, np.delete(other_ties, theirs)
     for field in ("flags", "actions"):
         joined[field][mine] |= other_ties[field][theirs]
-    for field in ("strongest", "shown_at", "acted_at", "showings", "ignored", "touches"):
+    for field in ("strongest", "shown_at", "acted_at", "showings", "ignored", "touches", "deed"):
         joined[field][mine] = np.maximum(joined[field][mine], other_ties[field][theirs])
     return joined[-MOST_TIES:]

@@ -110,7 +110,7 @@ class Metrics:
             labels=["model", "version"],
         )
         memory = self._backend.memory
-        for version in memory.notes.versions[-1:] if memory.model.is_active else ():
+        for version in memory.models.active(memory.models.in_use).values():
             trained.add_metric([version.model, version.name], version.trained_at)
         yield trained
 
