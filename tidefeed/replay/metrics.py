@@ -14,7 +14,7 @@ from tidefeed.replay.timeline import Probe
 Floats = NDArray[np.float64]
 Numbers = NDArray[np.int64]
 USER_GROUPS = 40  # left out in turn, for the figures that are no mean over probes
-PERIODS, FEWEST_PER_PERIOD = 20, 100
+PERIODS, FEWEST_PER_PERIOD = 20, 250
 
 
 class Catalogue(NamedTuple):

@@ -38,14 +38,14 @@ def render(report: Report, log_name: str) -> str:
 def _body(report: Report) -> Iterator[str]:
     yield from _paragraphs([wording.summary(report), *wording.verdicts(report)])
     yield "<h2>All probes</h2>"
-    yield _table(report.systems, report.k)
+    yield _tables(report.systems, report.k)
     yield from _paragraphs([" ".join(wording.notes(report))], "note")
     yield from _changes(report)
     yield from _over_time(report)
     for segment, title in wording.segment_titles(report).items():
         systems = wording.in_segment(report, segment)
         yield f"<h2>{title} ({next(iter(systems.values())).probes:,} of the probes)</h2>"
-        yield _table(systems, report.k)
+        yield _tables(systems, report.k)
     yield "<h2>What the figures mean</h2>"
     yield from _paragraphs(_MEANINGS, "note")
 
@@ -84,22 +84,23 @@ def _over_time(report: Report) -> Iterator[str]:
     yield from _paragraphs([note + " Dotted rules mark its new models." * bool(marks)], "note")
 
 
-def _table(systems: Mapping[str, Figures], k: int) -> str:
-    (_, *titles), *timings = wording.latency(systems)
-    times = {name: cells for name, *cells in timings}
-    left, right = wording.accuracy(systems, k), wording.spread(systems)
-    header, *rows = (one + other[1:] for one, other in zip(left, right, strict=True))
-    head = "".join(f"<th>{title}</th>" for title in (*header, *titles))
-    lines = []
+def _tables(systems: Mapping[str, Figures], k: int) -> str:
+    tables = wording.accuracy(systems, k), wording.spread(systems), wording.latency(systems)
+    return f'<div class="tables">{"".join(map(_table, tables))}</div>'
+
+
+def _table(table: wording.Table) -> str:
+    header, *rows = table
+    head, lines = "".join(f"<th>{title}</th>" for title in header), []
     for name, *cells in rows:
-        kind = "system" if name in times else "change"
+        kind = "change" if name == wording.CHANGE else "system"
         data = "".join(
             f'<td class="significant">{cell}</td>' if cell.endswith("*") else f"<td>{cell}</td>"
-            for cell in (*cells, *times.get(name, ()))
+            for cell in cells
         )
         lines.append(f'<tr class="{kind}"><th>{escape(name)}</th>{data}</tr>')
-    table = f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(lines)}</tbody></table>"
-    return f'<div class="scroll">{table}</div>'
+    markup = f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(lines)}</tbody></table>"
+    return f'<div class="scroll">{markup}</div>'
 
 
 def _paragraphs(texts: Iterable[str], kind: str = "") -> Iterator[str]:

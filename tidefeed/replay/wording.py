@@ -8,7 +8,7 @@ from tidefeed.replay.report import Figures, Report
 FEW_PROBES, FEW_USERS = 100, 30
 ACCURACY = {"hit_rate": "hit rate", "ndcg": "NDCG", "mrr": "MRR"}
 SPREAD = {"coverage": "coverage", "novelty": "novelty", "diversity": "diversity", "gini": "Gini"}
-NOTHING = "n/a"
+NOTHING, CHANGE = "n/a", "  change"
 Table = list[list[str]]  # the header comes first
 
 
@@ -86,9 +86,7 @@ def _table(
         cells = [(systems[name], key) for _, key, systems in columns]
         table.append([name, *(margin(getattr(one, key), digits) for one, key in cells)])
         if number:
-            table.append(
-                ["  change", *(change(one.changes.get(key), digits) for one, key in cells)]
-            )
+            table.append([CHANGE, *(change(one.changes.get(key), digits) for one, key in cells)])
     return table
 
 
