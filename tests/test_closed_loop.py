@@ -14,7 +14,7 @@ def test_the_loop_teaches_the_engine_and_the_truth_matches_what_happens(rec):
     totals, stats = add_up(pages), rec.stats()
     assert stats["slates"] == stats["impressions"] == totals["pages"] == len(pages)
     assert stats["event_types"]["click"] > totals["clicks"] >= totals["slates_with_click"] > 0
-    for reward in ("clicks", "carts", "purchases"):
+    for reward in ("clicks", "slates_with_click", "carts", "purchases"):
         expected = totals[f"expected_{reward}"]
         assert abs(totals[reward] - expected) < 4 * np.sqrt(expected)
     assert totals["shop_purchases"] > totals["purchases"]

@@ -131,6 +131,7 @@ def add_up(pages: Iterable[Page], new_since: float = 0.0) -> Totals:
     visits, views = Counter(visitors.values()), max(sums["pages"], 1)
     return sums | {
         "slate_click_share": sums["slates_with_click"] / views,
+        "expected_slate_click_share": sums["expected_slates_with_click"] / views,
         "regret_per_page": sums["regret"] / views,
         "pages_per_visit": sums["pages"] / max(len(visitors), 1),
         "return_rate": sum(count > 1 for count in visits.values()) / max(len(visits), 1),
@@ -140,7 +141,7 @@ def add_up(pages: Iterable[Page], new_since: float = 0.0) -> Totals:
 
 _SUMS = (
     *("pages", "clicks", "slates_with_click", "carts", "purchases", "profit", "dislikes"),
-    *("new_item_clicks", "shop_purchases", "shop_profit", "regret"),
+    *("new_item_clicks", "shop_purchases", "shop_profit", "regret", "expected_slates_with_click"),
     *(f"expected_{reward}" for reward in Rewards._fields),
 )
 
@@ -148,6 +149,7 @@ _SUMS = (
 def _amounts(page: Page, new_since: float) -> Iterator[tuple[str, float]]:
     yield "pages", 1
     yield "slates_with_click", any(one.action == "click" and one.position for one in page.deeds)
+    yield "expected_slates_with_click", 1 - float((1 - page.expected.clicks).prod())
     yield "regret", page.best_clicks - float(page.expected.clicks.sum())
     for reward, expected in zip(Rewards._fields, page.expected, strict=True):
         yield f"expected_{reward}", float(expected.sum())
