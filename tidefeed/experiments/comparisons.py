@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 from scipy.special import bdtr, bdtrc
 
@@ -24,6 +25,10 @@ class Change(Struct, frozen=True):
     lift: float | None  # the difference as a share of the control's value
     p_value: float
     significant: bool
+
+    def times(self, units: int) -> "Change":
+        low, high = (None if end is None else end * units for end in (self.low, self.high))
+        return replace(self, difference=self.difference * units, low=low, high=high)
 
 
 class SampleRatio(Struct, frozen=True):

@@ -116,6 +116,5 @@ def check(sample: Sample) -> None:
 
 
 def _is_off(values: Floats, clusters: NDArray[np.int64]) -> bool:
-    if abs(values.mean()) <= TOLERANCE:
-        return False
-    return abs(values.mean()) > SURE * (estimate(values, clusters).stderr or 0)
+    gap = abs(float(values.mean()))
+    return gap > TOLERANCE and gap > SURE * (estimate(values, clusters).stderr or 0)

@@ -6,7 +6,6 @@ favour the top, so log q² is fitted along with the kernel: a level for each pos
 the log of the ranker's score, and a level for items that have no score.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +40,7 @@ class Kernel(NamedTuple):
     p_value: float  # of that gain, were they independent
 
 
-def fit(choices: Choices, advance: Callable[[int], object] = lambda passes: None) -> Kernel:
+def fit(choices: Choices) -> Kernel:
     slates, length = choices.taken.shape
     bounds = [(0, MOST_ALPHA), tuple(np.log(SIGMAS)), (-5, 5), *[(-20, 10)] * (length + 1)]
     scored = choices.scores > 0
@@ -49,7 +48,6 @@ def fit(choices: Choices, advance: Callable[[int], object] = lambda passes: None
     logs -= scored * (logs.sum() / max(scored.sum(), 1))
 
     def measure(point: Floats) -> tuple[float, Floats]:
-        advance(1)
         parts = [
             _likelihood(
                 point, choices.distances[rows], logs[rows], scored[rows], choices.taken[rows]

@@ -48,9 +48,12 @@ class Catalogue:
     def label(self, number: int) -> str:
         return self.titles.get(number) or self.ids[number]
 
+    def entry(self, number: int) -> Item:
+        return _decode_item(self._store.get(_key(number)) or b"")
+
     def update(self, number: int, change: Item) -> Item:
         """Apply an item event, and return the whole entry. A cleared field is left unset."""
-        entry = _decode_item(self._store.get(_key(number)) or b"")
+        entry = self.entry(number)
         self._unindex(number, entry)
         attributes = merged_attributes(entry.attributes or {}, change.attributes)
         for field, value in msgspec.structs.asdict(change).items():
