@@ -29,6 +29,7 @@ from tidefeed.serving.messages import (
     WhyNotRequest,
 )
 from tidefeed.serving.pipeline import Pipeline
+from tidefeed.serving.trials import Trials
 from tidefeed.serving.why_not import why_not
 from tidefeed.state import export
 from tidefeed.state.learner import Learner, Step, steps
@@ -58,6 +59,7 @@ class Engine:
         self.wanted_settings = Settings.of(config)
         self.memory = Memory(Path(folder), config, read_only)
         self._learner, self._pipeline = Learner(self.memory), Pipeline(self.memory, config)
+        self._trials = Trials(self.memory, self._pipeline, config)
         self.position = self.memory.store.position  # of the next record to learn
         self.unsaved_rows = 0
         self.is_torn = False  # a change was cut short, so only the log knows the true state
@@ -94,7 +96,10 @@ class Engine:
         """
         self.require_whole()
         if isinstance(request, RecommendRequest):
-            slate, served = self._pipeline.recommend(request, placement)
+            if self._trials.is_active and placement is None:
+                slate, served = self._trials.recommend(request)
+            else:
+                slate, served = self._pipeline.recommend(request, placement)
             return slate, served if request.record else None
         if isinstance(request, SimilarRequest):
             return self._pipeline.similar(request), None
@@ -102,7 +107,7 @@ class Engine:
 
     def why_not(self, request: WhyNotRequest) -> Verdict:
         self.require_whole()
-        return why_not(self._pipeline, request)
+        return why_not(self._pipeline, self._trials.draft(request), str(request.item_id))
 
     def stats(self) -> dict[str, Any]:
         self.require_whole()

@@ -7,6 +7,7 @@ import typer
 from tidefeed.cli import (
     demo,
     evaluate,
+    experiments,
     import_,
     operations,
     query,
@@ -37,6 +38,11 @@ app.command()(topics.send)
 app.command()(topics.tail)
 app.command()(replay.replay)
 app.command()(simulate.simulate)
+app.command()(experiments.experiments)
+app.command()(experiments.slates)
+app.command()(experiments.off_policy)
+app.command()(experiments.off_policy_file)
+app.command()(experiments.fit_dpp)
 app.command()(training.train)
 app.command()(training.models)
 app.command()(evaluate.evaluate)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from tidefeed.config.experiments import Experiment, Randomise, check_together
 from tidefeed.config.fields import Section
 from tidefeed.config.kafka import Kafka, Source
 from tidefeed.config.learning import Action, Learning, Weights
@@ -32,6 +33,7 @@ __all__ = [
     "Training",
     "Weights",
     "load_config",
+    "varied",
 ]
 
 ENV_PREFIX = "TIDEFEED_"
@@ -44,6 +46,8 @@ class Config(Section, frozen=True):
     explore: Explore = Explore()
     diversity: Diversity = Diversity()
     placements: dict[str, Placement] = {}
+    experiments: dict[str, Experiment] = {}
+    randomise: Randomise = Randomise()
     training: Training = Training()
     storage: Storage = Storage()
     server: Server = Server()
@@ -78,9 +82,19 @@ def load_config(source: ConfigSource = None, **flags: Mapping[str, Any]) -> Conf
                 raise ConfigError(f"bad setting: `{section}` must be inside a [section]")
             merged[section] = {**merged.get(section, {}), **values}
     given_placements = merged.pop("placements", {})
+    experiments = {
+        name: _checked(values, Experiment, f"experiments.{name}")
+        for name, values in merged.pop("experiments", {}).items()
+    }
     config = _checked(merged, Config)
+    check_together(experiments, config.randomise)
     placements = _inherited(given_placements, config.placement(DEFAULT_PLACEMENT))
-    return msgspec.structs.replace(config, placements=placements)
+    return msgspec.structs.replace(config, placements=placements, experiments=experiments)
+
+
+def varied(placement: Placement, changes: Mapping[str, Any], key: str) -> Placement:
+    """The placement with `changes` laid over it. An error names them by `key`."""
+    return _checked(layered(msgspec.to_builtins(placement), changes), Placement, key)
 
 
 def _inherited(given: Mapping[str, Any], base: Placement) -> dict[str, Placement]:
@@ -89,8 +103,7 @@ def _inherited(given: Mapping[str, Any], base: Placement) -> dict[str, Placement
     for name in sorted(given, key=lambda name: name != DEFAULT_PLACEMENT):
         if not isinstance(given[name], Mapping):
             raise ConfigError(f"bad setting: `{name}` must be inside a [placements.NAME] section")
-        values = layered(msgspec.to_builtins(base), given[name])
-        placements[name] = _checked(values, Placement, f"placements.{name}")
+        placements[name] = varied(base, given[name], f"placements.{name}")
         base = placements.get(DEFAULT_PLACEMENT, base)
     return placements
 

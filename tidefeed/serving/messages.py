@@ -24,6 +24,7 @@ MAX_EXCLUDED = 10_000
 Indicator = Literal["trending", "sales", "conversion", "profit", "rating"]
 Cause = Literal[
     "shown",
+    "holdout",
     "unknown",
     "unavailable",
     "expired",
@@ -96,9 +97,10 @@ class SlateItem(Struct, frozen=True):
     reasons: list[str]
 
 
-class Slate(Struct, frozen=True):
+class Slate(Struct, frozen=True, omit_defaults=True):
     slate_id: str
     items: list[SlateItem]
+    variants: dict[str, str] = {}  # the user's, by experiment
 
 
 class Verdict(Struct, frozen=True):

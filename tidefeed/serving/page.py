@@ -43,7 +43,7 @@ class Page:
     def pin(self, position: int, entry: Entry) -> None:
         """A pin counts towards the caps, and is never refused by one."""
         self.pinned.append((position, entry))
-        self._held.update(self._groups(entry.number))
+        self._held.update(self.groups(entry.number))
 
     def choose(self, numbers: Array) -> Array:
         """Indexes of the first `numbers` that there is room for. The caller adds their entries."""
@@ -58,7 +58,7 @@ class Page:
     def insert(self, position: int, entry: Entry) -> bool:
         """Add an entry if the caps allow, pushing the last one off a full page."""
         last = self.entries[-1:] if self.room == 0 else []
-        freed = [group for one in last for group in self._groups(one.number)]
+        freed = [group for one in last for group in self.groups(one.number)]
         self._held.subtract(freed)
         if self._claim(entry.number):
             del self.entries[len(self.entries) - len(last) :]
@@ -85,11 +85,11 @@ class Page:
         return entries
 
     def _claim(self, number: int) -> bool:
-        groups = self._groups(number)
+        groups = self.groups(number)
         fits = all(self._held[group] < self._caps[group[0]] for group in groups)
         self._held.update(groups if fits else ())
         return fits
 
-    def _groups(self, number: int) -> list[tuple[str, Hashable]]:
+    def groups(self, number: int) -> list[tuple[str, Hashable]]:
         values = self._catalogue.values
         return [(field, value) for field in self._caps for value in values(field).get(number, ())]

@@ -7,17 +7,19 @@ import numpy as np
 
 from tidefeed.models.online import shelf
 from tidefeed.models.online.users import DISLIKED, SEEN
-from tidefeed.serving.messages import Cause, Verdict, WhyNotRequest
+from tidefeed.serving.messages import Cause, Verdict
 from tidefeed.serving.pipeline import Pipeline
 from tidefeed.serving.scope import UserScope
 from tidefeed.serving.shortlist import Shortlist
+from tidefeed.serving.trials import Draft
 
 Causes = Iterator[tuple[Cause, str]]
 
 
-def why_not(pipeline: Pipeline, request: WhyNotRequest) -> Verdict:
-    scope, item_id = pipeline.scope_of(request), str(request.item_id)
-    page = pipeline.page_of(scope)
+def why_not(pipeline: Pipeline, draft: Draft, item_id: str) -> Verdict:
+    scope, page = draft.scope, draft.page
+    if draft.is_held_out:
+        return Verdict("holdout", "the user is in a holdout, which gets no recommendations")
     for position, entry in enumerate(page.finished(), 1):
         if entry.item_id == item_id:
             return Verdict("shown", f"it is at position {position}: {'; '.join(entry.reasons)}")

@@ -22,6 +22,7 @@ from tidefeed.streams.events import (
     Tagged,
     User,
 )
+from tidefeed.streams.trials import Design, Draws, Producers
 
 DEFAULT_EVENT_TYPE = "view"
 CLOCK_SLACK = 60.0  # seconds
@@ -139,6 +140,9 @@ class Served(Tagged):
     sources: list[str] = []  # this and the next two have an entry for each item
     scores: list[float] = []
     features: bytes = b""  # the ranker's inputs as they stood: rows of little-endian float32
+    designs: dict[str, Design] = {}  # by experiment
+    producers: Producers | None = None
+    draws: Draws | None = None
 
 
 def showings(slates: Sequence[Served]) -> Activity:

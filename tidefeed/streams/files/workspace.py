@@ -5,7 +5,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -59,6 +59,12 @@ class Workspace:
 
     def run(self, query: str) -> Any:
         return self._database.execute(query)
+
+    def append(self, table: str, columns: Mapping[str, Any]) -> None:
+        """Add arrays of one length to a table, which the first call creates."""
+        self._database.register("appended", dict(columns))
+        self.run(f"CREATE TABLE IF NOT EXISTS {table} AS FROM appended LIMIT 0")
+        self.run(f"INSERT INTO {table} FROM appended")
 
     def rows(self, query: str) -> Iterator[tuple[Any, ...]]:
         """Stream a result. Other queries may run meanwhile."""
