@@ -17,7 +17,6 @@ from tidefeed.replay.systems import TRENDING_WINDOW, Trending
 from tidefeed.replay.timeline import Question, Stop, entries_of
 from tidefeed.streams.events import validate
 from tidefeed.streams.records import pack
-from tidefeed.training.material import Verdict
 from tidefeed.training.refresh import Refresh
 
 
@@ -154,11 +153,11 @@ def test_training_repeats_exactly_however_little_time_it_is_given():
     assert {change.mean for change in found["two"].changes.values()} == {0}
     assert found["without sasrec"].changes["novelty"].mean != 0
     (training,) = found["two"].retrainings
-    assert (training.time, training.activated) == (shop_log()[0][6399]["timestamp"], True)
+    assert (training.time, training.activated) == (shop_log()[0][6399]["timestamp"], ["sasrec"])
 
 
 def test_scheduled_training_goes_by_the_logs_clock(monkeypatch):
-    monkeypatch.setattr(Refresh, "_train", lambda *_: Verdict("it is a stand-in"))
+    monkeypatch.setattr(Refresh, "_train", lambda *_: {})
     configs = {"it": {"training": {"every_minutes": 40, "least_events": 100}}}
     found = replay(shop(), configs, Plan(probes=150, train="scheduled")).systems["it"]
     assert [one.reason for one in found.retrainings[:2]] == ["the warm-up is over", "it is time"]
@@ -215,6 +214,7 @@ def test_a_bad_plan_is_refused(setting):
     [
         ({}, {}, "from 1 to 32 configs"),
         ({"trending": {}}, {}, "cannot be named 'trending'"),
+        (DEFAULTS | {"more": {"training": {"models": ["ials"]}}}, {}, "nothing would be trained"),
         (DEFAULTS, {"placement": "hmoe"}, "no config has a placement 'hmoe'"),
         (DEFAULTS, {"delay": 2}, "the delay leaves nothing to learn from"),
     ],

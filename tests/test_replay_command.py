@@ -78,6 +78,16 @@ def test_a_try_changes_the_first_config_only_where_it_says(tmp_path):
     assert (home.share, home.policy, nested.explore.share > 0) == (0, "ucb", True)
 
 
+@pytest.mark.parametrize("models", ["[ials, slim]", '["ials","slim"]'])
+def test_a_try_takes_lists_and_keeps_the_neighbours_of_a_deep_key(models, tmp_path):
+    path = write(tmp_path / "a.toml", ["training.options.ials = {width = 8, seed = 1}"])
+    _, tried = named_configs(
+        [path], [f"training.models={models} training.options.ials.seed=2"]
+    ).values()
+    assert tried.training.models == ("ials", "slim")
+    assert tried.training.options == {"ials": {"width": 8, "seed": 2}}
+
+
 @pytest.mark.parametrize(
     ("option", "value", "message"),
     [

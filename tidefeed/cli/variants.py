@@ -1,8 +1,8 @@
 """The options that name several configs, for commands that compare them."""
 
-import shlex
+import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +10,6 @@ import msgspec
 import typer
 
 from tidefeed.config import Config, load_config
-from tidefeed.config.placements import layered
 from tidefeed.errors import ConfigError
 
 ConfigsOption = Annotated[
@@ -44,31 +43,42 @@ def named_configs(paths: Sequence[Path] | None, tries: Sequence[str] | None) -> 
 def _changed(path: Path | None, changes: str) -> Config:
     """`changes` are pairs such as `a.b=1`, with spaces between them."""
     try:
-        sections = tomllib.loads("\n".join(map(_as_toml, shlex.split(changes))))
-        placements = sections.get("placements", {})
-        if not sections or any(
-            type(one) is not dict for one in [*sections.values(), *placements.values()]
-        ):
-            raise ValueError("a key starts with its section")
-    except (ValueError, AttributeError) as error:
+        pairs = re.split(r"\s+(?=[\w-]+\.[\w.-]+=)", changes.strip())
+        sections = tomllib.loads("\n".join(map(_as_toml, pairs)))
+        _require_tables(sections)
+    except ValueError as error:
         raise ConfigError(
             f"--try takes settings as in explore.share=0.1, not {changes!r}: {error}"
         ) from None
-    config = load_config(
-        path, **{name: sections[name] for name in sections if name != "placements"}
-    )
-    changed: dict[str, Any] = {
-        name: layered(msgspec.to_builtins(config.placement(name)), table)
-        for name, table in placements.items()
-    }
-    return load_config(config, placements=changed)
+    # In two steps, as a placement inherits from the other sections.
+    placements = sections.pop("placements", {})
+    config = load_config(path, **_laid_over(msgspec.to_builtins(load_config(path)), sections))
+    before = {name: msgspec.to_builtins(config.placement(name)) for name in placements}
+    return load_config(config, placements=_laid_over(before, placements))
 
 
 def _as_toml(pair: str) -> str:
-    """A word needs no quotes."""
+    """Words need no quotes, alone or in a list, since a shell would eat them."""
     key, sign, value = pair.partition("=")
     try:
         tomllib.loads(pair)
     except tomllib.TOMLDecodeError:
-        return f"{key}{sign}{msgspec.json.encode(value).decode()}"
+        words = [word.strip() for word in value.strip("[]").split(",")]
+        return key + sign + msgspec.json.encode(words if value[:1] == "[" else value).decode()
     return pair
+
+
+def _require_tables(sections: Mapping[str, Any]) -> None:
+    for table in (sections, sections.get("placements", {})):
+        if not sections or not all(isinstance(one, dict) for one in table.values()):
+            raise ValueError("each key must start with its section")
+
+
+def _laid_over(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`changes`, with each table filled up from `base` at every depth."""
+    tables = {
+        key: base[key] | _laid_over(base[key], table)
+        for key, table in changes.items()
+        if isinstance(table, dict) and isinstance(base.get(key), dict)
+    }
+    return {**changes, **tables}

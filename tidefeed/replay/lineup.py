@@ -55,10 +55,16 @@ def opened(
 def _check(configs: Mapping[str, Config], plan: Plan) -> None:
     if not 1 <= len(configs) <= MOST_CONFIGS:
         raise InputError(f"a replay takes from 1 to {MOST_CONFIGS} configs")
+    first = next(iter(configs.values()))
     for name, config in configs.items():
         check_placements(config)
         if name == TRENDING or name.startswith("without "):
             raise InputError(f"a config cannot be named {name!r}, like one of replay's own systems")
+    if plan.train == "never" and any(one.training != first.training for one in configs.values()):
+        raise InputError(
+            "the configs differ in [training], but nothing would be trained; "
+            "add `--train once` or `--train scheduled`"
+        )
     require_placement(plan.placement, configs.values())
 
 
@@ -73,7 +79,7 @@ def _ablations(config: Config, plan: Plan) -> dict[str, Placement]:
     if not plan.ablate:
         return {}
     whole = config.placement(plan.placement)
-    trained = () if plan.train == "never" else (config.training.model,)
+    trained = () if plan.train == "never" else config.training.models
     sources = [source for source in (*ONLINE_SOURCES, *trained) if whole.uses(source)]
     return {
         source: replace(whole, sources=tuple(other for other in sources if other != source))

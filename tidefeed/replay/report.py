@@ -41,7 +41,7 @@ class Period(Struct, frozen=True):
 class Retraining(Struct, frozen=True):
     time: float  # on the log's clock
     reason: str
-    activated: bool
+    activated: list[str]  # the models that passed the gate
 
 
 class Result(Figures, frozen=True):

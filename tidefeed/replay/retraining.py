@@ -42,10 +42,9 @@ class Retrainer:
     def _refresh(self, reason: str, now: float) -> None:
         engine = self._system.engine
         self._announce(f"{datetime.fromtimestamp(now, UTC):%Y-%m-%d %H:%M}: training, as {reason}.")
-        result, version = Refresh(engine.memory, self._settings).run()
-        if version is not None:
-            engine.learn(Record(now, [replace(version, trained_at=now)]))
+        result, versions = Refresh(engine.memory, self._settings).run(now=now)
+        engine.learn(Record(now, [*versions]))
         if self._triggers:
             self._triggers.note_attempt(int(engine.memory.totals["footsteps"]), now)
         self._announce(result.summary)
-        self.history.append(Retraining(now, reason, result.activated))
+        self.history.append(Retraining(now, reason, [version.model for version in versions]))
