@@ -39,7 +39,7 @@ class Staging:
     def __init__(self, workspace: Workspace, config: Config, slates: BinaryIO) -> None:
         """Whole slates go to `slates`, each after its size, in the order of the table `served`."""
         self._workspace, self._slates = workspace, slates
-        self.settings = Settings(config.weights, config.learning)
+        self.settings = Settings.of(config)
         self.phases: dict[tuple[str, str], Phase] = {}
         self._people = People()
         self._rows: dict[str, list[tuple[Any, ...]]] = {name: [] for name in _TABLES}

@@ -85,11 +85,11 @@ class Understudy:
 
     def _borrow(self, version: Activation) -> bool:
         """A model can be used if its file is still kept and the items have the same numbers."""
-        file, memory = self._live.versions.path(version.checksum), self.engine.memory
+        file, memory = self._live.models.files.path(version.checksum), self.engine.memory
         ids = memory.catalogue.ids
         if not file.exists() or ids != self._live.catalogue.ids[: len(ids)]:
             return False
-        link = memory.versions.path(version.checksum)
+        link = memory.models.files.path(version.checksum)
         link.parent.mkdir(exist_ok=True)
         link.unlink(missing_ok=True)
         link.symlink_to(file.resolve())
