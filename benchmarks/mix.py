@@ -16,11 +16,10 @@ import numpy as np
 import typer
 
 from tidefeed.config import Config, Training
-from tidefeed.config.training import MODEL_NAMES
 from tidefeed.engine import Engine
 from tidefeed.errors import TrainingError
 from tidefeed.intervals import ratio
-from tidefeed.models.trained import Budget, Weights
+from tidefeed.models.trained import MODELS, Budget, Weights
 from tidefeed.serving.messages import RecommendRequest
 from tidefeed.state.lineup import Lineup, Roster
 from tidefeed.state.live_model import LiveModel
@@ -80,9 +79,12 @@ def changes_to(default, names):
 
 def main(
     log: Annotated[Path, typer.Argument(help="Parquet, by time, with timestamps in ms.")],
-    models: str = ",".join(MODEL_NAMES),
+    models: str = ",".join(
+        name for name in MODELS if name != "stein"
+    ),  # these logs have no content
     default: str = ",".join(Training().models),
-    steps: int = 2000,
+    steps: int = 800,
+    sequence_steps: int = 2500,
     probes: int = 5000,
     keep: Annotated[Path | None, typer.Option(help="Keep the weights here, and reuse any.")] = None,
 ):
@@ -101,7 +103,8 @@ def main(
         folder.mkdir(parents=True, exist_ok=True)
         for name in dict.fromkeys([*base, *models.split(",")]):
             if not (folder / name).exists():
-                train(name, material, steps, folder / name)
+                most = steps if MODELS[name].reader else sequence_steps
+                train(name, material, most, folder / name)
         mixes = changes_to(base, [name for name in models.split(",") if (folder / name).exists()])
         lineups = [lineup_of(names, memory, material, folder) for names in mixes.values()]
         asked = probes_of(users, items, fed, probes)

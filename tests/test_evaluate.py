@@ -119,7 +119,7 @@ def test_early_stopping_uses_no_test_event():
 
 
 def test_a_log_is_read_as_the_engine_reads_it():
-    corpus, users, items = dataset_of(
+    corpus, users, items, _ = dataset_of(
         Interaction("visitor", "hat", "Add-To-Cart", event_id="1"),
         Interaction("visitor", "hat", "Add-To-Cart", event_id="1"),
         Impression("ann", ["mug"]),
@@ -136,7 +136,7 @@ def test_a_log_is_read_as_the_engine_reads_it():
 
 
 def test_item_and_user_events_become_features():
-    corpus, _, _ = dataset_of(
+    corpus, *_ = dataset_of(
         Item("hat", title="Hat", attributes={"red": True, "size": "S"}, embedding=[1, 2]),
         Item("cap"),
         Item("hat", categories=["heads"], attributes={"size": None}),

@@ -56,7 +56,7 @@ def reopened(rec, **config):
 
 
 def test_the_settings_name_every_model():
-    assert set(MODELS) <= set(MODEL_NAMES)
+    assert set(MODELS) == set(MODEL_NAMES)
     assert len(MODEL_NAMES) <= blend.MOST_VOICES
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 import typer
@@ -25,6 +25,7 @@ from tidefeed.errors import InputError
 
 if TYPE_CHECKING:
     from tidefeed.models.trained import Progress
+    from tidefeed.replay.cold import ColdEvaluation
     from tidefeed.replay.dataset import Dataset
     from tidefeed.replay.evaluation import Accuracy, Evaluation
     from tidefeed.streams.files import FileOptions
@@ -38,16 +39,19 @@ def evaluate(
         list[str] | None,
         typer.Option(
             help="One of `tidefeed models`, popular or all. Several, with commas, are compared.",
-            show_default="sasrec",
+            show_default="sasrec, or stein for --split cold",
         ),
     ] = None,
     split: Annotated[
-        Literal["last", "time", "flat"],
+        Literal["last", "time", "flat", "cold"],
         typer.Option(
             help="Test on each user's last item, on the last fifth of the log, "
-            "or on late events drawn so that popularity does not help."
+            "on late events drawn so that popularity does not help, or on items kept from training."
         ),
     ] = "last",
+    category: Annotated[
+        str | None, typer.Option(help="With --split cold, hold out this whole category.")
+    ] = None,
     predictions: Annotated[
         Path | None, typer.Option(help="Write each test's top ten here, as JSON Lines.")
     ] = None,
@@ -63,10 +67,13 @@ def evaluate(
     items: reading.ItemsOption = None,
 ) -> None:
     """Train models to convergence and test them on held-out events, beside a popular list."""
+    from tidefeed.replay.cold import ColdTrial
     from tidefeed.replay.evaluation import Trial
 
-    settings = load_config(config)
-    chosen = model_options(model_names(model or ["sasrec"]), option or [], settings)
+    settings, usual = load_config(config), "stein" if split == "cold" else "sasrec"
+    chosen = model_options(model_names(model or [usual]), option or [], settings)
+    if category is not None and split != "cold":
+        raise InputError("--category goes with --split cold")
     if not 0 <= conformity <= 100:
         raise InputError(f"--conformity must be from 0 to 100, and is {conformity}")
     if predictions and len(chosen) > 1:
@@ -76,7 +83,8 @@ def evaluate(
         if predictions.resolve() in (path.resolve() for path in (*files, items) if path):
             raise InputError(f"--predictions would overwrite the input {predictions}")
         _write(predictions, b"")  # so that a bad path fails before the training
-    trial, reports = Trial(dataset, split), []
+    trial = ColdTrial(dataset, category) if split == "cold" else Trial(dataset, split)
+    reports: list[Any] = []
     for number, (name, options) in enumerate(chosen.items(), 1):
         with _training_status(f"{name} ({number} of {len(chosen)})") as show:
             report, lists = trial.evaluate(name, options, conformity, show)
@@ -85,7 +93,7 @@ def evaluate(
         _write(predictions, msgspec.json.Encoder().encode_lines(lists))
     if as_json:
         return print_json({"models": reports} if len(reports) > 1 else report)
-    return _print_reports(reports)
+    return _print_cold(reports) if split == "cold" else _print_reports(reports)
 
 
 def _read(
@@ -127,6 +135,19 @@ def _print_reports(reports: Sequence["Evaluation"]) -> None:
     header = ("model", "hit@10", "NDCG@10", "popularity", "seconds", "RMSE")[: 5 + has_ratings]
     print_table(header, (row[: len(header)] for row in rows))
     results.print("\n± is one standard error. Popularity is that of the listed items.")
+
+
+def _print_cold(reports: Sequence["ColdEvaluation"]) -> None:
+    first, shown = reports[0], dict[str, "Accuracy"]()
+    for report in reports:
+        shown |= {report.model: report, **report.baselines}
+    results.print(f"Ranked {first.items:,} held-out items for each of {first.tests:,} tests.\n")
+    rows = (
+        _row(name, one, 0, 0, None)[:3]
+        for name, one in sorted(shown.items(), key=lambda pair: -pair[1].ndcg)
+    )
+    print_table(("model", "hit@10", "NDCG@10"), rows)
+    results.print("\n± is one standard error.")
 
 
 def _row(

@@ -35,6 +35,7 @@ class Dataset(NamedTuple):
     corpus: Corpus
     user_ids: list[str]  # by number
     item_ids: list[str]
+    categories: dict[int, list[str]]  # by item number
 
 
 def gather(parts: Iterable[Part], event_types: Mapping[str, Action]) -> Dataset:
@@ -86,7 +87,11 @@ class _Gatherer:
             user_tokens=_tokens(self._user_entries, len(self._users)),
             ratings=None if np.isnan(events["rating"]).all() else events["rating"],
         )
-        return Dataset(corpus, list(self._users), ["", *self._items])
+        categories = {
+            number: list(map(str, entry.get("categories") or ()))
+            for number, entry in self._item_entries.items()
+        }
+        return Dataset(corpus, list(self._users), ["", *self._items], categories)
 
     def _add_activity(self, activity: Activity) -> None:
         rows = activity.rows[activity.rows["position"] == 0]

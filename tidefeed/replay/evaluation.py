@@ -107,11 +107,12 @@ class Trial:
             seconds=fitted.seconds if fitted else 0.0,
             device=fitted.device if fitted else None,
         )
-        predictions = (
-            Prediction(ids.user_ids[user], [ids.item_ids[item] for item in items])
-            for user, items in zip(split.histories.users[split.tests], lists, strict=True)
-        )
-        return report, predictions
+        return report, predictions(ids, split, lists)
+
+
+def predictions(dataset: Dataset, split: Split, lists: list[Array]) -> Iterator[Prediction]:
+    for user, items in zip(split.histories.users[split.tests], lists, strict=True):
+        yield Prediction(dataset.user_ids[user], [dataset.item_ids[item] for item in items])
 
 
 def train(

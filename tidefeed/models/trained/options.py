@@ -170,6 +170,15 @@ class GraphOptions(PooledOptions):
     neighbours: Annotated[int, 1, 16] = 4  # sampled at each hop
 
 
+@dataclass(frozen=True, kw_only=True)
+class SteinOptions(PooledOptions):
+    width: Width = 32
+    gain: Positive = 6.0
+    alignment: Literal["proxy", "full", "none"] = "proxy"
+    tie: Amount = 1.0  # the weight of |content vector − collaborative vector|²
+    pull: Amount = 1.0  # the weight of the Stein path
+
+
 def _require_kind(name: str, value: object, kind: Any) -> None:
     if type(None) in get_args(kind):
         if value is not None:

@@ -46,6 +46,7 @@ MODELS = {
     "mult-vae": _pooled("autoencoders.MultVae", options.VaeOptions, "VaeReader"),
     "dice": _pooled("dice.Dice", options.DiceOptions, "DiceReader"),
     "graph": _pooled("graph.Graph", options.GraphOptions, "GraphReader"),
+    "stein": Kind("stein.Stein", options.SteinOptions, "stein_reader.SteinReader"),
 }
 
 
