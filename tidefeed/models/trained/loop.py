@@ -58,7 +58,7 @@ class _Run:
         self.best: dict[str, Array] = {}
         self._best_gain: float | None = None
         self._learner, self._clock, self._device = learner, clock, device()
-        self._mixed = _has_fast_bfloat16()
+        self._mixed = _has_fast_bfloat16() and (learner.has_few_shapes or device() == "cuda")
         self._rng = np.random.default_rng(learner.options.seed)
         dense = [one for one in learner.parameters() if not isinstance(one, Table)]
         self._adam = torch.optim.AdamW([{"params": dense}], betas=(0.9, 0.98), fused=True)

@@ -34,6 +34,9 @@ class Learner(nn.Module, ABC):
     Parameters made by `new_table` are updated row by row, and the others by AdamW.
     """
 
+    # A CPU compiles a bfloat16 product anew for each shape, so it pays only if they are few.
+    has_few_shapes = True
+
     def __init__(self, options: GradientOptions) -> None:
         super().__init__()
         self.options, self.curriculum = options, Curriculum(options)

@@ -72,14 +72,14 @@ class ReadOptions(ModelOptions):
 class IalsOptions(ReadOptions):
     width: Width = 64
     confidence: Positive = 20.0
-    ridge: Positive = 30.0
-    iterations: Several = 10
+    ridge: Positive = 0.15  # in proportion to the confidence and the root of an item's usual count
+    iterations: Several = 8
 
 
 @dataclass(frozen=True, kw_only=True)
 class SlimOptions(ReadOptions):
-    l1: Positive = 0.1
-    l2: Positive = 50.0
+    l1: Positive = 0.5
+    l2: Positive = 100.0
     candidates: Several = 100  # the items that each is regressed on
     neighbours: Several = 100  # the weights kept from each
 
@@ -88,12 +88,13 @@ class SlimOptions(ReadOptions):
 class KnnOptions(ReadOptions):
     neighbours: Several = 100
     overlap: Several = 1  # the fewest shared cells that count
-    shrinkage: Amount = 5.0  # the overlap at which a correlation counts by half
+    shrinkage: Amount = 20.0  # the overlap at which a correlation counts by half
     damping: Positive = 0.5  # pulls a predicted rating towards the baseline
 
 
 @dataclass(frozen=True, kw_only=True)
 class UserKnnOptions(KnnOptions):
+    shrinkage: Amount = 1.0
     sample: Annotated[int, 1, 100_000] = 200  # the latest users kept of each item
 
 
@@ -136,7 +137,6 @@ class TowerOptions(PooledOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class AutoencoderOptions(PooledOptions):
-    recency: Recency = 0.5
     dropout: Dropout = 0.5
 
 

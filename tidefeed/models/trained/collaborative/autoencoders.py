@@ -40,7 +40,7 @@ def divergence(means: Tensor, log_variances: Tensor) -> Tensor:
 
 class Dae(Pooled):
     options: AutoencoderOptions
-    batch = 256
+    batch, run = 256, 1
     is_logistic: ClassVar[bool] = False
 
     def __init__(self, histories: Histories, events: int, options: AutoencoderOptions) -> None:

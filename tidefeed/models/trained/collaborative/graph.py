@@ -16,12 +16,13 @@ from tidefeed.models.trained.histories import Histories
 from tidefeed.models.trained.options import GraphOptions
 from tidefeed.models.trained.samplers import GraphSampler
 
-NEGATIVES = 64  # of each kind: by popularity, and uniform
+NEGATIVES = 128
 MESSAGE = 0.5  # the weight of an item's neighbours beside the item
 
 
 class Graph(Pooled):
     options: GraphOptions
+    run = 16
 
     def __init__(self, histories: Histories, events: int, options: GraphOptions) -> None:
         super().__init__(histories, events, options)
@@ -39,7 +40,7 @@ class Graph(Pooled):
 
     def ranking_loss(self, places: Array, rng: np.random.Generator) -> Tensor:
         bags, wanted = self.bags(places), self.histories.items[places]
-        rivals, _ = self.negatives.few(rng, NEGATIVES)
+        rivals = rng.choice(self.pool, NEGATIVES)
         distinct = Tally(np.r_[wanted, rivals, bags.items.ravel()], len(self.known))
         own, others, held = np.split(distinct.groups, [len(wanted), len(wanted) + len(rivals)])
         layers = self._item_layers(distinct.ids, rng, bags.users)
@@ -65,36 +66,25 @@ class Graph(Pooled):
         own = self._take(table, distinct.groups[: len(items)])
         keys = self._take(table, distinct.groups[len(items) :].reshape(theirs.shape))
         bottom = keys.mean(dim=1)
-        above = bottom + self._attend(0, bottom, keys)
-        is_real = self.tensor(users >= 0) * MESSAGE
-        middle = own + self._attend(0, own, self._take(bottom, users.clip(0)), is_real)
-        return (
-            own,
-            middle,
-            middle + self._attend(1, middle, self._take(above, users.clip(0)), is_real),
-        )
+        above = bottom + self._attend(0, bottom, keys, torch.ones_like(keys[..., 0]))
+        shares, users = self.tensor(users >= 0).float(), users.clip(0)
+        middle = own + MESSAGE * self._attend(0, own, self._take(bottom, users), shares)
+        top = middle + MESSAGE * self._attend(1, middle, self._take(above, users), shares)
+        return own, middle, top
 
     def _user_layers(self, bags: Bags, rows: Array, layers: tuple[Tensor, ...]) -> Tensor:
         shares, rows = self.tensor(bags.shares), rows.reshape(bags.items.shape)
         bottom, middle = self._take(layers[0], rows), self._take(layers[1], rows)
         user = (shares[..., None] * bottom).sum(dim=1)
         for layer, keys in enumerate((bottom, middle)):
-            user = user + self._attend(layer, user, keys, shares.sign(), shares.abs())
+            user = user + self._attend(layer, user, keys, shares)
         return user
 
-    def _attend(
-        self,
-        layer: int,
-        nodes: Tensor,
-        keys: Tensor,
-        signs: Tensor | float = 1.0,
-        priors: Tensor | None = None,
-    ) -> Tensor:
-        with torch.autocast(nodes.device.type, enabled=False):
-            logits = (keys * (nodes @ self.attention[layer])[:, None]).sum(dim=2)
-        if priors is not None:
-            logits = logits + priors.clamp(1e-20).log()
-        return ((logits.softmax(dim=1) * signs)[..., None] * keys).sum(dim=1)
+    def _attend(self, layer: int, nodes: Tensor, keys: Tensor, shares: Tensor) -> Tensor:
+        """The size of a share is the prior of attention, and its sign is that of the message."""
+        logits = (keys * (nodes @ self.attention[layer])[:, None]).sum(dim=2)
+        odds = (logits + shares.abs().clamp(1e-20).log()).softmax(dim=1)
+        return ((odds * shares.sign())[..., None] * keys).sum(dim=1)
 
     def _take(self, vectors: Tensor, rows: Array) -> Tensor:
         return vectors.index_select(0, self.tensor(rows.ravel())).view(*rows.shape, -1)

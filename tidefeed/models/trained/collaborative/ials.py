@@ -16,13 +16,16 @@ def solve(corpus: Corpus, options: IalsOptions, clock: Clock) -> dict[str, Array
     known = arrays[KNOWN] > 0
     cells = cells[:, known]
     cells.data = 1 + options.confidence * cells.data
+    # Factors grow with the root of an item's count, so one ridge would not suit logs of all sizes.
+    usual_count = matrix.column_counts(cells)[cells.indices].mean()
+    ridge = options.ridge * (1 + options.confidence) * float(np.sqrt(usual_count))
     with threadpool_limits(1, "blas"):  # the library has threads of its own
         model = AlternatingLeastSquares(
-            options.width, options.ridge, iterations=1, random_state=options.seed
+            options.width, ridge, iterations=1, random_state=options.seed
         )
         for _ in clock.rounds(range(options.iterations)):
             model.fit(cells, show_progress=False)
     vectors = np.zeros((len(known), options.width), np.float32)
     vectors[known] = model.item_factors
-    gram = vectors.T @ vectors + options.ridge * np.eye(options.width, dtype=np.float32)
+    gram = vectors.T @ vectors + ridge * np.eye(options.width, dtype=np.float32)
     return arrays | {VECTORS: vectors, "gram": gram}

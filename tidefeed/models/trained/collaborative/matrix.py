@@ -70,7 +70,11 @@ def column_counts(matrix: csr_matrix) -> Array:
 def item_blocks(matrix: csr_matrix) -> list[Array]:
     """The items with cells, most used first, in blocks whose products take bounded memory."""
     pairs = pattern(matrix).T @ np.diff(matrix.indptr).astype(float)
-    items = np.argsort(-column_counts(matrix), kind="stable")[: np.count_nonzero(pairs)]
+    last_users = np.zeros(matrix.shape[1], int)
+    last_users[matrix.indices] = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+    # Among items of like counts, those of one user stand together, as they share neighbours.
+    doublings = np.frexp(column_counts(matrix))[1]
+    items = np.lexsort((last_users, -doublings))[: np.count_nonzero(pairs)]
     numbers = np.minimum(pairs[items], len(items)).cumsum() // PAIRS_AT_ONCE
     return np.split(items, 1 + np.flatnonzero(np.diff(numbers)))
 

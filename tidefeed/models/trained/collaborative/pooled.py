@@ -47,7 +47,9 @@ class Bags(NamedTuple):
 
 class Pooled(Model):
     options: PooledOptions
+    has_few_shapes = False
     batch = 1024
+    run = 8  # examples that are shuffled together. Their bags overlap, which saves work.
     reads_content = False  # of items and users
 
     def __init__(self, histories: Histories, events: int, options: PooledOptions) -> None:
@@ -94,7 +96,9 @@ class Pooled(Model):
         return self.curriculum.mean(errors.square(), errors)
 
     def losses(self, stage: Stage, rng: np.random.Generator) -> Iterator[Tensor]:
-        places = rng.permutation(self.examples(stage, rng))
+        places = self.examples(stage, rng)
+        runs = (np.arange(len(places)) + rng.integers(self.run)) // self.run
+        places = places[np.argsort(rng.random(len(places) + 1)[runs], kind="stable")]
         loss = self.rating_loss if self.options.explicit else self.ranking_loss
         for start in range(0, len(places), self.batch):
             yield loss(places[start : start + self.batch], rng)
