@@ -28,6 +28,7 @@ from tidefeed.replay.evaluation import (
 
 PEER = Path(__file__).with_name("collaborative_peers.py")
 PEERS = "user-knn,item-knn,ials,fm,two-tower,early-fusion,standard-vae,mult-vae"
+SOLVED = ("user-knn", "item-knn", "ials")
 IN_RECTOOLS = ("fm", "two-tower")
 # DICE with none of its own parts is matrix factorisation of the same size, with the BPR loss.
 FORMS = {"MF": {"alpha": 0, "beta": 0, "negatives": "uniform"}, "DICE": {}}
@@ -53,21 +54,28 @@ def show(label, seconds, split, lists, error):
     )
 
 
+def run_own(name, split, budget):
+    began = time.process_time()
+    weights = train(name, split, budget=budget).weights
+    seconds, lists = time.process_time() - began, model_lists(weights, split)
+    label = f"{name}, Tidefeed with a budget of {budget.seconds:.2f} s"
+    show(label, seconds, split, lists, model_rmse(weights, split))
+    return seconds
+
+
 @app.command()
 def peers(log: Path, cornac_python: Path, rectools_python: Path, models: str = PEERS):
-    """Each peer, and then Tidefeed with the peer's time as its budget, on a log of ratings."""
+    """Each peer, and then Tidefeed in the peer's time, on a log of ratings."""
     split = split_last(read(log))
     for name in models.split(","):
         peer = run_peer(rectools_python if name in IN_RECTOOLS else cornac_python, name, split)
         error = rmse(split, peer["ratings"]) if "ratings" in peer else None
         show(f"{name}, peer", peer["seconds"], split, peer["lists"], error)
         fit(name, split.known.select(slice(2000)), 2000, Budget(steps=1))  # lazy imports
-        # A run ends with a check, which comes after its budget.
-        budget = TO_CONVERGENCE if "knn" in name else Budget(seconds=0.8 * float(peer["seconds"]))
-        began = time.process_time()
-        weights = train(name, split, budget=budget).weights
-        seconds, lists = time.process_time() - began, model_lists(weights, split)
-        show(f"{name}, Tidefeed", seconds, split, lists, model_rmse(weights, split))
+        if name in SOLVED and run_own(name, split, TO_CONVERGENCE) <= peer["seconds"]:
+            continue
+        # A run ends with a check or a round, which may pass its budget.
+        run_own(name, split, Budget(seconds=0.8 * float(peer["seconds"])))
 
 
 def compare(figures):

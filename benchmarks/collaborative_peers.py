@@ -6,6 +6,7 @@ It trains on FOLDER/known.npz, and writes to FOLDER/result.npz the top ten for t
 users, any predicted ratings of its `asked` items, and the CPU seconds of training alone.
 """
 
+import logging
 import sys
 import time
 from functools import partial
@@ -89,6 +90,7 @@ def dssm():
     import torch
     from rectools.models import DSSMModel
 
+    logging.disable(logging.INFO)
     torch.manual_seed(0)
     return DSSMModel(n_factors=WIDTH, batch_size=32, max_epochs=30, loggers=False)
 

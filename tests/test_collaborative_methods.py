@@ -59,7 +59,8 @@ def test_a_pearson_rating_is_the_weighted_mean_over_the_nearest(name):
     offsets, residuals = baseline.split(np.arange(13), rows)
     residuals[np.isnan(rows)] = np.nan
     if name == "user-knn":
-        pairs = [(pearson(residuals[-1], row, 3), row[asked]) for row in residuals[:-1]]
+        centred = residuals - np.nanmean(residuals, axis=1, keepdims=True)
+        pairs = [(pearson(centred[-1], row, 3), row[asked]) for row in centred[:-1]]
     else:
         columns = residuals[:-1].T
         pairs = [(pearson(columns[asked], columns[one], 3), residuals[-1, one]) for one in seen]
@@ -72,7 +73,9 @@ def test_a_pearson_rating_is_the_weighted_mean_over_the_nearest(name):
 
 def test_without_ratings_items_keep_their_largest_correlations_of_visits():
     corpus, table = scattered()
-    fitted = train("item-knn", replace(corpus, ratings=None), len(corpus), shrinkage=0, neighbours=3)
+    fitted = train(
+        "item-knn", replace(corpus, ratings=None), len(corpus), shrinkage=0, neighbours=3
+    )
     visits = np.vstack([~np.isnan(table[:, 1:]), np.zeros(12)])
     exact, kept = np.corrcoef(visits.T) - np.eye(12), dense(fitted.weights, "neighbours")[1:, 1:]
     np.testing.assert_allclose(kept[kept != 0], exact[kept != 0], atol=1e-5)

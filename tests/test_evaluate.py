@@ -4,14 +4,16 @@ import re
 
 import numpy as np
 import pytest
-from planted import corpus_of, ring
+from planted import corpus_of, critics, ring, walks
 from typer.testing import CliRunner
 
 from tidefeed import InputError
 from tidefeed.cli import app
-from tidefeed.models.trained import tokenise
+from tidefeed.cli.model_options import model_names, model_options
+from tidefeed.config import Config, Training
+from tidefeed.models.trained import MODELS, tokenise
 from tidefeed.replay.dataset import gather
-from tidefeed.replay.evaluation import split_last, split_time
+from tidefeed.replay.evaluation import split_flat, split_last, split_time
 from tidefeed.streams.events import Forget, Impression, Interaction, Item, Merge, User
 from tidefeed.streams.records import pack
 
@@ -154,9 +156,52 @@ def test_bad_input_names_its_cause(letters, tmp_path):
         ((letters, "--model", "gru"), "no model. The models: sasrec, bert4rec, .*popular"),
         ((letters, "--option", "length=0"), "length must be a whole number from 1"),
         ((letters, "--predictions", tmp_path / "no" / "p"), "--predictions: cannot write"),
+        ((letters, "--option", "depth=2"), "sasrec has no option 'depth'. Its options: seed"),
+        ((letters, "--option", "ials.width=8"), "is for none of the models: sasrec"),
+        ((letters, "--option", "width"), "--option takes KEY=VALUE"),
+        ((letters, "--conformity", "nan"), "--conformity must be from 0 to 100"),
+        ((letters, "--model", "slim,ials", "--predictions", tmp_path / "p"), "takes one model"),
         ((letters, "--predictions", letters), "would overwrite the input"),
         ((letters, "--split", "time", "--event-type", "skip"), "nothing to test"),
         ((write(tmp_path / "one.csv", ["Aa", "Aa", "Bb"]),), "nothing to test on: among 3"),
     ]:
         with pytest.raises(InputError, match=message):
             evaluate(*arguments)
+
+
+def test_several_models_are_compared_and_ratings_give_an_error(tmp_path):
+    corpus = critics()
+    rows = zip(corpus.users, corpus.items, 1 + 4 * corpus.ratings, strict=True)
+    log = write(tmp_path / "log.csv", rows, "user_id,item_id,rating")
+    chosen = log, "--model", "user-knn,slim", "--model", "popular"
+    knn, slim, popular = json.loads(evaluate(*chosen, "--json"))["models"]
+    known, asked = np.split(1 + 4 * corpus.ratings.reshape(-1, 10), [9], axis=1)
+    items = corpus.items.reshape(-1, 10)
+    means = [known[items[:, :9] == item].mean() for item in items[:, 9]]
+    assert knn["item_mean_rmse"] == pytest.approx(np.sqrt(np.mean((means - asked.ravel()) ** 2)))
+    assert knn["rmse"] < 0.3 * knn["item_mean_rmse"]
+    assert slim["rmse"] is popular["rmse"] is None
+    assert (popular["ndcg@10"], popular["popularity"]) == (slim["popular"]["ndcg@10"], 1)
+    shown = evaluate(*chosen)
+    assert re.search(rf"user-knn +{knn['hit@10']:.4f} .* {knn['rmse']:.4f}", shown)
+    assert re.search(rf"\npopular .*\nitem mean +{knn['item_mean_rmse']:.4f}", shown)
+
+
+def test_options_come_from_the_settings_and_then_from_the_flags():
+    given = {"ials": {"width": 8, "ridge": 2}, "slim": {"l1": 3}}
+    settings = Config(training=Training(options=given))
+    flags = ["width=16", "dice.width=32", "discrepancy=l1"]
+    chosen = model_options(model_names(["ials,slim", "dice"]), flags, settings)
+    assert (chosen["ials"].width, chosen["ials"].ridge, chosen["slim"].l1) == (16, 2, 3)
+    assert (chosen["dice"].width, chosen["dice"].discrepancy) == (32, "l1")
+    assert model_names(["ials", "all"]) == ["ials", *(one for one in MODELS if one != "ials")]
+
+
+def test_the_flat_split_tests_popular_items_no_more_than_others():
+    rng = np.random.default_rng(0)
+    chances = 1 / np.arange(1, 301)
+    split = split_flat(walks(1 + (rng.exponential(size=(3000, 300)) / chances).argsort()[:, :10]))
+    tested = split.histories.items[split.tests]
+    assert 0.6 < np.mean(tested <= 150) / np.mean(tested > 150) < 1.5
+    assert (split.tests % 10 >= 8).all()
+    assert (split.known.times % 10 < 8).all()

@@ -87,7 +87,10 @@ class Model(Learner):
     def stages(self) -> Iterator[Stage]:
         yield Stage(rate=1.0, until=0.65, patience=3)
         yield Stage(rate=0.25, until=0.85, patience=2, final=True)
-        # These pay where tastes drift, as with news. That cannot be told without held-out events.
+        yield from self.recent_stages()
+
+    def recent_stages(self) -> Iterator[Stage]:
+        """These pay where tastes drift, as with news. Only held-out events can tell."""
         if len(self.holdout.places):
             yield Stage(rate=0.25, until=0.95, patience=2, recent=0.15, final=True)
             yield Stage(rate=0.25, until=1.0, patience=2, recent=0.02, final=True)

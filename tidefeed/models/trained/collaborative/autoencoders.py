@@ -21,6 +21,7 @@ from tidefeed.models.trained.ranking import columns_of
 
 ROWS_PER_EVENT = 0.1  # in a pass, besides each user's latest row
 ANNEALING = 0.8  # the share of a run over which β rises
+FEWEST_STEPS = 300
 USUAL_CAP = 0.2  # with no held-out rows to choose one by
 
 
@@ -115,23 +116,26 @@ class MultVae(Dae):
         self.encoder.bias.data[options.width :] = -4.0
         self.register_buffer("beta", torch.zeros(1))  # saved with the weights of its step
         self.cap = USUAL_CAP if options.beta is None else options.beta
+        self._is_annealed = False
 
     def stages(self) -> Iterator[Stage]:
         """Unless a cap is set: anneal to 1, read β at the best check, and start again with that."""
         rows = len(self.examples(Stage(1, 1, 1), np.random.default_rng(0)))
-        steps = max(self.options.passes * -(-rows // self.batch), 300)
+        steps = max(self.options.passes * -(-rows // self.batch), FEWEST_STEPS)
         if self.options.beta is None and len(self.holdout.places):
             start, self.cap = self.export(), 1.0
-            yield Stage(rate=1.0, until=0.5, patience=np.inf, steps=steps)
+            yield Stage(rate=1.0, until=0.42, patience=np.inf, steps=steps)
             self.cap = float(self.beta)
             self.restore(start)
-        yield Stage(rate=1.0, until=1.0, patience=np.inf, steps=steps)
+        yield Stage(rate=1.0, until=0.85, patience=np.inf, steps=steps)
+        self._is_annealed = True
+        yield from self.recent_stages()
 
     def _code(self, bags: Bags) -> tuple[Tensor, Tensor | float]:
         means, log_variances = self.encoder(self._hidden(bags)).float().chunk(2, dim=1)
         codes = means
         if self.training:
-            self.beta.fill_(self.cap * min(self.progress / ANNEALING, 1))
+            self.beta.fill_(self.cap * min(self._is_annealed + self.progress / ANNEALING, 1))
             codes = means + torch.randn_like(means) * (log_variances / 2).exp()
         return with_one(self.decoder(codes).tanh()), self.beta * divergence(means, log_variances)
 

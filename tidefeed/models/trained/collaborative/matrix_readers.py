@@ -110,12 +110,11 @@ class UserKnnReader(PearsonReader):
 
         def predict(wanted: Array) -> Array:
             users, theirs, lengths = raters.gather(wanted)
-            weights, owners = tally.find(users, correlations), np.arange(len(wanted))
-            owners = np.repeat(owners, lengths)
-            # Of each item's raters, the nearest count.
-            order = np.lexsort((-np.abs(weights), owners))
-            ranks = np.arange(len(order)) - (lengths.cumsum() - lengths)[owners]
-            weights[order[ranks >= self.options.neighbours]] = 0
+            weights, starts = tally.find(users, correlations), lengths.cumsum() - lengths
+            for index in np.flatnonzero(lengths > self.options.neighbours):
+                own = weights[starts[index] : starts[index] + lengths[index]]
+                own[np.abs(own).argsort()[: -self.options.neighbours]] = 0  # only the nearest count
+            owners = np.repeat(np.arange(len(wanted)), lengths)
             by_item = Tally(owners, len(wanted))
             means = self._weighted_means(by_item, weights, theirs)
             return by_item.find(np.arange(len(wanted)), means)

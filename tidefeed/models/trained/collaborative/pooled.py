@@ -63,6 +63,9 @@ class Pooled(Model):
         self._user_tokens = corpus.user_tokens if self.reads_content else None
         if self._user_tokens is not None:
             self.user_tokens = new_table(VOCABULARY, options.width)
+            # Items' tokens start at 0, and a product of two zeros would stay there.
+            used = np.setdiff1d(self._user_tokens[np.unique(corpus.users[:events])], [0])
+            self.user_tokens.data[used] = FIRST_SPREAD * torch.randn(len(used), options.width)
         for table in (corpus.item_tokens, corpus.item_embeddings) if self.reads_content else ():
             if table is not None:
                 self.known[1:] |= table[1:].any(axis=1)

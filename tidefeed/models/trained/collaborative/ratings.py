@@ -10,6 +10,7 @@ from tidefeed.models.trained.corpus import Array, Corpus
 from tidefeed.models.trained.reader import History, Reader, Reading, largest
 
 PRIOR = 4  # how many ratings' worth of pull each mean has towards the usual
+FAVOURITES = 300
 
 
 class Baseline(NamedTuple):
@@ -20,6 +21,7 @@ class Baseline(NamedTuple):
 
     means: Array  # by item; row 0 has the mean of all
     scale: Array  # the lowest rating, the highest, and the standard deviation
+    favourites: Array  # the items with the highest means, of which `best` chooses
 
     @classmethod
     def of(cls, corpus: Corpus) -> Self:
@@ -27,16 +29,18 @@ class Baseline(NamedTuple):
             raise TrainingError("nothing to learn from: `explicit` needs ratings with values")
         items, values = corpus.items[corpus.rated], corpus.ratings[corpus.rated].astype(float)
         sums = np.bincount(items, values - values.mean(), corpus.item_count + 1)
-        means = values.mean() + sums / (np.bincount(items, minlength=len(sums)) + PRIOR)
+        counts = np.bincount(items, minlength=len(sums))
+        means = values.mean() + sums / (counts + PRIOR)
         scale = values.min(), values.max(), max(values.std(), 1e-6)
-        return cls(means.astype(np.float32), np.array(scale, np.float32))
+        favourites = largest(np.where(counts > 0, means, -np.inf), FAVOURITES)
+        return cls(means.astype(np.float32), np.array(scale, np.float32), favourites)
 
     @classmethod
     def named(cls, arrays: Mapping[str, Array]) -> Self:
-        return cls(arrays["ratings.means"], arrays["ratings.scale"])
+        return cls._make(arrays[f"ratings.{field}"] for field in cls._fields)
 
     def arrays(self) -> dict[str, Array]:
-        return {"ratings.means": self.means, "ratings.scale": self.scale}
+        return {f"ratings.{field}": array for field, array in self._asdict().items()}
 
     def excess(self, items: Array, ratings: Array) -> Array:
         """How far ratings are above their items' means. One off the scale counts as its end."""
@@ -78,7 +82,7 @@ class Predictions(Reading):
         return np.where(self._reader.knows(items), self._predict(items), np.float32(0))
 
     def best(self, count: int) -> Array:
-        known = np.flatnonzero(self._reader.known)
+        known = self._baseline.favourites.compress(self._reader.knows(self._baseline.favourites))
         return known[largest(self._predict(known), count)]
 
     def rate(self, items: Array) -> Array:
