@@ -23,7 +23,7 @@ every_model = pytest.mark.parametrize("name", NAMES)
 
 
 def train(name, corpus=CLUBS, held=HELD, steps=40, previous=None, **given):
-    if "width" in option_names(name):
+    if "width" in option_names(MODELS[name].options):
         given = {"width": 16} | given
     options = options_for(name, given)
     return fit(name, corpus, held, Budget(steps, seconds=600), previous, options=options)
@@ -131,7 +131,7 @@ def test_three_events_give_finite_weights_and_one_gives_an_error(name):
 @every_model
 def test_a_refresh_keeps_what_was_learned_while_the_catalogue_grows(name):
     fitted = train(name, replace(CLUBS, item_count=90), steps=3, previous=trained(name).weights)
-    assert fitted.warm == ("rate" in option_names(name))
+    assert fitted.warm == ("rate" in option_names(MODELS[name].options))
     assert fitted.score.hit_rate > 0.9
 
 

@@ -56,13 +56,19 @@ def kind_of(name: str) -> Kind:
     return MODELS[name]
 
 
-def option_names(name: str) -> list[str]:
-    return [field.name for field in fields(kind_of(name).options)]
+def option_names(kind: type[ModelOptions]) -> list[str]:
+    return [field.name for field in fields(kind)]
 
 
 def options_for(name: str, given: Mapping[str, Any] | None = None) -> ModelOptions:
     """The model's defaults, with `given` in place of some."""
-    kind, known = kind_of(name).options, option_names(name)
+    return checked_options(name, kind_of(name).options, given)
+
+
+def checked_options(
+    name: str, kind: type[ModelOptions], given: Mapping[str, Any] | None
+) -> ModelOptions:
+    known = option_names(kind)
     if unknown := [key for key in given or {} if key not in known]:
         raise InputError(f"{name} has no option {unknown[0]!r}. Its options: {', '.join(known)}")
     try:

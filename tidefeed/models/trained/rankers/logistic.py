@@ -1,0 +1,50 @@
+"""Logistic regression, and the effect of an item's position on its logit."""
+
+import numpy as np
+
+from tidefeed.models.trained.corpus import Array
+
+POSITION_TERMS = 3
+_MOST_STEPS, _SETTLED, _LONGEST_STEP = 30, 1e-3, 2.0
+
+
+def sigmoid(logits: Array) -> Array:
+    rates: Array = 1 / (1 + np.exp(np.minimum(-logits, 60)))
+    return rates
+
+
+def log_losses(logits: Array, labels: Array) -> Array:
+    losses: Array = np.logaddexp(0, logits) - logits * labels
+    return losses
+
+
+def position_terms(positions: Array) -> Array:
+    """The shapes that attention may take. All are 0 at the top, where rates are predicted."""
+    return np.stack([np.log(positions), positions > 1, (positions - 1) / 10], -1, dtype=np.float32)
+
+
+def regress(terms: Array, labels: Array, ridge: Array, offsets: Array | float = 0.0) -> Array:
+    """Minimise the summed log loss plus ½ Σ ridge × weight², by Newton's method."""
+    weights = np.zeros(terms.shape[1], np.float32)
+    for _ in range(_MOST_STEPS):
+        rates = sigmoid(terms @ weights + offsets).astype(np.float32)
+        scaled = terms * np.sqrt(rates * (1 - rates))[:, None]
+        slope = (rates - labels) @ terms + ridge * weights
+        step = np.linalg.solve(scaled.T @ scaled + np.diag(ridge), slope)
+        weights -= step / max(np.abs(step).max() / _LONGEST_STEP, 1)
+        if np.abs(step).max() < _SETTLED:
+            break
+    return weights
+
+
+def calibrate(scores: Array, positions: Array, labels: Array) -> Array:
+    """The weights of `calibrated` that fit the labels. The slope leans to 1, and the rest to 0."""
+    terms = np.column_stack([scores, np.ones_like(scores), position_terms(positions)])
+    weights = regress(terms, labels, np.array([1.0, 0.01, *[1.0] * POSITION_TERMS]), scores)
+    weights[0] += 1
+    return weights
+
+
+def calibrated(weights: Array, scores: Array, positions: Array) -> Array:
+    logits: Array = weights[0] * scores + weights[1] + position_terms(positions) @ weights[2:]
+    return logits
