@@ -25,6 +25,16 @@ EVENT_FIELDS = {
     "context": "context",
     "kind": "kind",
 }
+OUTCOMES = {"clicked": "click", "carted": "cart", "purchased": "purchase"}
+SLATE_FIELDS = {
+    "items": "shown shownitems impressions items itemids slate",
+    "clicked": "clickeditemid clickeditemids clickeditem clickeditems clicked click isclick",
+    "carted": "carted addedtocart cart",
+    "purchased": "purchased purchase bought booked",
+    "position": "position rank slot",
+    "slate_id": "slateid impressionid requestid searchid",
+    **{field: EVENT_FIELDS[field] for field in ("user_id", "item_id", "timestamp", "session_id")},
+}
 ITEM_FIELDS = {
     "item_id": f"{_ITEM_ID} id",
     "title": "title movietitle producttitle itemtitle productname itemname name",

@@ -9,7 +9,7 @@ from msgspec import Struct
 from tidefeed.config import Source
 from tidefeed.errors import ConfigError, InputError
 from tidefeed.streams.events import MAX_TYPE_LENGTH
-from tidefeed.streams.files.fields import EVENT_FIELDS, ITEM_FIELDS
+from tidefeed.streams.files.fields import EVENT_FIELDS, ITEM_FIELDS, SLATE_FIELDS
 
 CATALOGUE_ITEM_ID = "items.item_id"
 TIME_FORMATS = ("day-first", "month-first", "spreadsheet", "epoch")
@@ -30,7 +30,7 @@ class FileOptions(Struct, frozen=True, omit_defaults=True):
     where: dict[str, list[Any]] = {}  # column to the values that let a row pass
 
     def __post_init__(self) -> None:
-        known = dict.fromkeys([*EVENT_FIELDS, *ITEM_FIELDS, CATALOGUE_ITEM_ID])
+        known = dict.fromkeys([*EVENT_FIELDS, *SLATE_FIELDS, *ITEM_FIELDS, CATALOGUE_ITEM_ID])
         for field in {*self.columns, *self.constants} - {*known}:
             raise InputError(f"--column: {field!r} is no field. The fields: {', '.join(known)}")
         for name in (self.event_type, *self.event_types.values()):

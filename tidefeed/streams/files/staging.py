@@ -12,7 +12,7 @@ import msgspec
 
 from tidefeed.errors import InputError
 from tidefeed.streams.events import Event, Impression, Interaction
-from tidefeed.streams.files import rows
+from tidefeed.streams.files import impressions, rows
 from tidefeed.streams.files.documents import JsonMapping
 from tidefeed.streams.files.fields import EVENT_FIELDS, recognise
 from tidefeed.streams.files.options import FileOptions
@@ -57,6 +57,10 @@ class Stager:
         if options.constants or options.where:
             raise InputError(f"{self._source.path}: `constants` and `where` need JSON Lines")
         table = open_table(workspace, self._source, EVENT_FIELDS, named, options.header)
+        if found := impressions.slate_columns(table, named):
+            events = impressions.slate_events(workspace, table, found, options, self._problems)
+            self._add_documents(events, lambda event: event, table.line_of)
+            return Staged(table.columns, found, table.locate(self._problems))
         found = recognise(table.columns, EVENT_FIELDS, named)
         rows.require_fields(self._source, table.columns, found, EVENT_FIELDS, named)
         plain = plain_rows_query(table, found, options)
