@@ -6,6 +6,7 @@ It learns log records and answers requests. It keeps no log of its own, and is n
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from tidefeed.models import stages
 from tidefeed.models.kernels import Array
 from tidefeed.models.online.users import FACTORS, SEEN
 from tidefeed.serving import ranking
+from tidefeed.serving.describer import describe
 from tidefeed.serving.messages import (
     AnyRequest,
     IngestResult,
@@ -58,7 +60,8 @@ class Engine:
         self._config = config
         self.wanted_settings = Settings.of(config)
         self.memory = Memory(Path(folder), config, read_only)
-        self._learner, self._pipeline = Learner(self.memory), Pipeline(self.memory, config)
+        self._pipeline = Pipeline(self.memory, config)
+        self._learner = Learner(self.memory, partial(describe, self._pipeline))
         self._trials = Trials(self.memory, self._pipeline, config)
         self.position = self.memory.store.position  # of the next record to learn
         self.unsaved_rows = 0
@@ -188,7 +191,7 @@ class Engine:
             "new": Placement(max_age_days=1),
         }
         with tempfile.TemporaryDirectory() as folder:
-            engine = Engine(folder, Config(placements=placements))
+            engine = Engine(folder, Config(placements=placements, ranker=self._config.ranker))
             engine.learn(pack([*events, Interaction("v", "a", event_id=1), Merge("v", "u")], 0.0))
             engine.checkpoint()
             engine.memory.users.evict()

@@ -19,8 +19,10 @@ from tidefeed.cli.common import (
     results,
     with_error,
 )
+from tidefeed.cli.evaluate_rankers import evaluate_rankers, require_fit_for_rankers
 from tidefeed.cli.model_options import model_names, model_options
 from tidefeed.config import Config, load_config
+from tidefeed.config.ranker import RANKER_NAMES
 from tidefeed.errors import InputError
 
 if TYPE_CHECKING:
@@ -43,12 +45,14 @@ def evaluate(
         ),
     ] = None,
     split: Annotated[
-        Literal["last", "time", "flat", "cold"],
+        Literal["last", "time", "flat", "cold"] | None,
         typer.Option(
             help="Test on each user's last item, on the last fifth of the log, "
-            "on late events drawn so that popularity does not help, or on items kept from training."
+            "on late events drawn so that popularity does not help, or on items kept from "
+            "training.",
+            show_default="last, and time for a ranker",
         ),
-    ] = "last",
+    ] = None,
     category: Annotated[
         str | None, typer.Option(help="With --split cold, hold out this whole category.")
     ] = None,
@@ -74,6 +78,9 @@ def evaluate(
     chosen = model_options(model_names(model or [usual]), option or [], settings)
     if category is not None and split != "cold":
         raise InputError("--category goes with --split cold")
+    if any(name in RANKER_NAMES for name in chosen):
+        require_fit_for_rankers(chosen, split, predictions)
+        return evaluate_rankers(chosen, files, items, file_options, settings, as_json)
     if not 0 <= conformity <= 100:
         raise InputError(f"--conformity must be from 0 to 100, and is {conformity}")
     if predictions and len(chosen) > 1:
@@ -83,7 +90,7 @@ def evaluate(
         if predictions.resolve() in (path.resolve() for path in (*files, items) if path):
             raise InputError(f"--predictions would overwrite the input {predictions}")
         _write(predictions, b"")  # so that a bad path fails before the training
-    trial = ColdTrial(dataset, category) if split == "cold" else Trial(dataset, split)
+    trial = ColdTrial(dataset, category) if split == "cold" else Trial(dataset, split or "last")
     reports: list[Any] = []
     for number, (name, options) in enumerate(chosen.items(), 1):
         with _training_status(f"{name} ({number} of {len(chosen)})") as show:

@@ -22,6 +22,7 @@ from tidefeed.cli.file_options import progress_bar
 from tidefeed.cli.logs import log_to_stderr
 from tidefeed.cli.topics import KafkaOption
 from tidefeed.config import Config, Training, load_config
+from tidefeed.config.ranker import RANKER_NAMES
 from tidefeed.config.training import MODEL_NAMES
 from tidefeed.errors import FolderInUse, InputError
 
@@ -60,6 +61,8 @@ def train(
         for name in only:
             if name in MODEL_NAMES and name not in settings.training.models:
                 notices.print(f"A server keeps {name} on only if its `training.models` has it.")
+            elif name in RANKER_NAMES and name != settings.ranker.model:
+                notices.print(f"A server keeps {name} on only if that is its `ranker.model`.")
     return print_json(result) if as_json else results.print(result.summary)
 
 
@@ -102,13 +105,14 @@ def models(
             raise InputError("name the folder that holds the state, with --data")
         with _opened(data, load_config(config), False) as recommender:
             notices.print(f"Going to version {recommender.roll_back(wanted)}.")
-    on: Sequence[str] = load_config(config).training.models
+    on: Sequence[str] = load_config(config).models
     versions: list[dict[str, object]] = []
     if data is not None:
         on, versions = _versions(data, load_config(config))
     if as_json:
-        return print_json({"available": MODEL_NAMES, "on": on, "versions": versions})
-    results.print(f"Models: {', '.join(MODEL_NAMES)}\nTurned on: {', '.join(on) or 'none'}")
+        return print_json({"available": MODEL_NAMES + RANKER_NAMES, "on": on, "versions": versions})
+    results.print(f"Models: {', '.join(MODEL_NAMES)}\nRankers: {', '.join(RANKER_NAMES)}")
+    results.print(f"Turned on: {', '.join(on) or 'none'}")
     if versions:
         print_table(list(versions[0]), (version.values() for version in versions))
     elif data is not None:
@@ -138,7 +142,12 @@ def _opened(
     on = config.training.models if is_asked else held.models
     on = tuple(name for name in (*on, *more) if name in MODEL_NAMES)
     config = load_config(config, training={"models": on})
-    config = msgspec.structs.replace(config, weights=held.weights, learning=held.learning)
+    ranker = config.ranker if has_file or config.ranker.model else held.ranker
+    for name in (name for name in RANKER_NAMES if name in more and name != ranker.model):
+        ranker = msgspec.structs.replace(ranker, model=name, options={})
+    config = msgspec.structs.replace(
+        config, weights=held.weights, learning=held.learning, ranker=ranker
+    )
     try:
         recommender = Recommender(data, config)
     except FolderInUse:

@@ -13,6 +13,7 @@ from tidefeed.config.fields import Section
 from tidefeed.config.kafka import Kafka, Source
 from tidefeed.config.learning import Action, Learning, Weights
 from tidefeed.config.placements import DEFAULT_PLACEMENT, Diversity, Explore, Placement, layered
+from tidefeed.config.ranker import Ranker
 from tidefeed.config.server import Server
 from tidefeed.config.storage import Storage
 from tidefeed.config.training import Training
@@ -27,6 +28,7 @@ __all__ = [
     "Kafka",
     "Learning",
     "Placement",
+    "Ranker",
     "Server",
     "Source",
     "Storage",
@@ -49,9 +51,15 @@ class Config(Section, frozen=True):
     experiments: dict[str, Experiment] = {}
     randomise: Randomise = Randomise()
     training: Training = Training()
+    ranker: Ranker = Ranker()
     storage: Storage = Storage()
     server: Server = Server()
     kafka: Kafka = Kafka()
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        """The trained models that are turned on."""
+        return self.training.models + ((self.ranker.model,) if self.ranker.model else ())
 
     def placement(self, name: str) -> Placement:
         """A name with no settings of its own has those of the default placement."""

@@ -7,6 +7,8 @@ import msgspec
 from msgspec import Meta
 
 from tidefeed.config.fields import Positive, Section, Share
+from tidefeed.config.objective import objective_of
+from tidefeed.config.ranker import RankerName
 from tidefeed.config.training import ModelName
 
 DEFAULT_PLACEMENT = "default"
@@ -60,8 +62,9 @@ Caps = Annotated[dict[Field, Place], Meta(max_length=8)]
 class Placement(Section, frozen=True):
     """Everything that decides a list at the time of a request. None of it shapes the state."""
 
-    sources: tuple[OnlineSource | ModelName, ...] | None = None  # None for all
+    sources: tuple[OnlineSource | ModelName | RankerName, ...] | None = None  # None for all
     conformity: Annotated[float, Meta(ge=0, le=10)] = 1.0  # of `dice`, beside 1 for interest
+    objective: str | None = None  # of a trained ranker; None for clicks
     diversity: Diversity = Diversity()
     explore: Explore = Explore()
     filter: Filter = {}
@@ -72,6 +75,10 @@ class Placement(Section, frozen=True):
     boosts: Boosts = ()
     pins: Pins = ()
     caps: Caps = {}
+
+    def __post_init__(self) -> None:
+        if self.objective is not None:
+            objective_of(self.objective)
 
     def uses(self, source: str) -> bool:
         return self.sources is None or source in self.sources

@@ -18,6 +18,7 @@ class Entry(Struct, gc=False):
     source: str
     features: bytes
     is_personal: bool = False
+    inputs: bytes = b""  # a trained ranker's
 
     def credit(self, source: str, reason: str) -> None:
         """For an item that a rule, and not its score, puts on the page."""

@@ -11,7 +11,7 @@ from tidefeed.config import Config, Diversity, Placement
 from tidefeed.models import stages
 from tidefeed.models.kernels import Array
 from tidefeed.models.rerank import explore
-from tidefeed.serving import indicators, ranking, reasons
+from tidefeed.serving import indicators, ranking, reasons, rescoring
 from tidefeed.serving.filters import Filters
 from tidefeed.serving.messages import (
     RecommendRequest,
@@ -61,7 +61,15 @@ class Pipeline:
     def find(
         self, scope: UserScope, shortlist: Shortlist, length: int, also: Array = _NO_ITEMS
     ) -> None:
-        """Retrieve and rank."""
+        self.gather(scope, shortlist, length, also)
+        if len(shortlist):
+            rescoring.rescore(shortlist, length)
+            shortlist.adjust()
+
+    def gather(
+        self, scope: UserScope, shortlist: Shortlist, length: int, also: Array = _NO_ITEMS
+    ) -> None:
+        """Retrieve, and score with the online ranker."""
         memory = self._memory
         if len(also):
             shortlist.add(also)
@@ -76,7 +84,6 @@ class Pipeline:
             )
         if len(shortlist):
             ranking.rank(scope, opinions)
-            shortlist.adjust()
 
     def slate_of(self, scope: UserScope, entries: list[Entry]) -> tuple[Slate, Served]:
         request, entries = scope.request, _vetted(scope, entries)
@@ -94,6 +101,7 @@ class Pipeline:
             sources=[entry.source for entry in entries],
             scores=[entry.score for entry in entries],
             features=b"".join([entry.features for entry in entries]),
+            inputs=rescoring.slate_inputs(scope, [entry.inputs for entry in entries]),
         )
 
     def similar(self, request: SimilarRequest) -> Slate:

@@ -10,7 +10,7 @@ from tidefeed.models.kernels import Array
 from tidefeed.models.online import bandit
 from tidefeed.models.online.users import FACTORS, SEEN
 from tidefeed.models.rerank import dpp, explore, interests, rules
-from tidefeed.serving import reasons
+from tidefeed.serving import reasons, rescoring
 from tidefeed.serving.page import Entry
 from tidefeed.serving.scope import Scope
 from tidefeed.state.memory import UNFILTERED
@@ -143,4 +143,5 @@ class Shortlist:
             source, words = reasons.in_words(bits, label(anchor), categories.get(category))
             features, is_personal = packed[start : start + size], bits & stages.PERSONAL != 0
             entries.append(Entry(number, ids[number], score, words, source, features, is_personal))
+        rescoring.add_inputs(self.scope, entries, columns)
         return entries

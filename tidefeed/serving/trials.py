@@ -159,7 +159,7 @@ class Trials:
         for name, variant in variants:
             changes = self._config.experiments[name].variants[variant].settings
             key = f"experiments.{name}.variants.{variant}.settings"
-            check_placement(placement := varied(placement, changes, key), key)
+            check_placement(placement := varied(placement, changes, key), self._config, key)
         return placement
 
 

@@ -20,10 +20,18 @@ def load_tables(store: Store, items: int) -> Tables:
     )
     ranker.initialise(tables.ranker[0], features.first_weights(), features.OPTIONAL)
     for name, table in tables._asdict().items():
-        pages = _pages(table)
-        for number, page in store.scan(_prefix(name)):
-            pages[int.from_bytes(number)] = np.frombuffer(page, np.uint8)
+        load_pages(store, name, table)
     return tables
+
+
+def load_pages(store: Store, name: str, table: Array) -> None:
+    pages = _pages(table)
+    for number, page in store.scan(_prefix(name)):
+        pages[int.from_bytes(number)] = np.frombuffer(page, np.uint8)
+
+
+def has_pages(store: Store, name: str) -> bool:
+    return any(store.scan(_prefix(name)))
 
 
 def with_room(tables: Tables, items: int) -> Tables:
@@ -49,15 +57,19 @@ def changed_pages(tables: Tables, items: int) -> Iterator[Changes]:
     Learning may go on between runs. A later pass finds whatever it changes.
     """
     for name, table in tables._asdict().items():
-        flags = table["dirty"][: LAYOUT[name][1] or items + 1]
-        pages, prefix = _pages(table), _prefix(name)
-        flags_by_page = table["dirty"].reshape(len(pages), -1)
-        dirty = np.flatnonzero(flags) // flags_by_page.shape[1]
-        dirty = dirty[np.diff(dirty, prepend=-1) > 0]
-        for start in range(0, len(dirty), _PAGES_PER_RUN):
-            run = dirty[start : start + _PAGES_PER_RUN]
-            flags_by_page[run] = 0
-            yield [(prefix + page.to_bytes(4), pages[page].tobytes()) for page in run.tolist()]
+        yield from dirty_pages(name, table, LAYOUT[name][1] or items + 1)
+
+
+def dirty_pages(name: str, table: Array, rows: int) -> Iterator[Changes]:
+    flags = table["dirty"][:rows]
+    pages, prefix = _pages(table), _prefix(name)
+    flags_by_page = table["dirty"].reshape(len(pages), -1)
+    dirty = np.flatnonzero(flags) // flags_by_page.shape[1]
+    dirty = dirty[np.diff(dirty, prepend=-1) > 0]
+    for start in range(0, len(dirty), _PAGES_PER_RUN):
+        run = dirty[start : start + _PAGES_PER_RUN]
+        flags_by_page[run] = 0
+        yield [(prefix + page.to_bytes(4), pages[page].tobytes()) for page in run.tolist()]
 
 
 def _pages(table: Array) -> Array:

@@ -80,6 +80,9 @@ class Catalogue:
             self._values[field] = dict(values)
         return self._values[field]
 
+    def has_amounts(self, field: str) -> bool:
+        return field in self._amounts
+
     def amounts(self, field: str) -> Array:
         """A numeric field by item number, and NaN where an item has none."""
         column = self._columns.get(field, np.empty(0))

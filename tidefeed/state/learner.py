@@ -14,6 +14,7 @@ from tidefeed.models.online import blend, cohorts, learning, shelf, users
 from tidefeed.models.online.pool import CONTEXTS
 from tidefeed.models.trained import tokenise
 from tidefeed.state.catalogue import merged_attributes
+from tidefeed.state.impressions.recorder import Describer, recorder_for
 from tidefeed.state.memory import Memory
 from tidefeed.state.users import NOBODY, Profile
 from tidefeed.streams.actions import ACTIONS, action_of
@@ -50,8 +51,8 @@ def steps(parts: Iterable[Part]) -> Iterator[Step]:
 
 
 class Learner:
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+    def __init__(self, memory: Memory, describe: Describer) -> None:
+        self._memory, self._describe_slate = memory, describe
         self._adopt(memory.notes.settings)
 
     def learn(self, part: Step) -> tuple[int, int]:
@@ -59,6 +60,10 @@ class Learner:
         match part:
             case Activity():
                 return self._activity(part)
+            case list() if self._recorder:
+                for slate in part:
+                    self._served([slate])
+                    self._recorder.served(slate)
             case list():
                 self._served(part)
             case Item():
@@ -107,6 +112,13 @@ class Learner:
             context_cohorts(activity.contexts),
             served_at,
         )
+        if self._recorder and not served_at:
+            self._recorder.learn(batch, self._learn_batch)
+        else:
+            self._learn_batch(batch)
+
+    def _learn_batch(self, batch: learning.Batch) -> None:
+        memory, rows = self._memory, batch.rows
         # A row makes at most one lesson, so none is overwritten before the models have studied it.
         for start in range(0, len(rows), blend.LESSONS):
             first, reach = int(memory.totals["lessons"]), memory.reach()
@@ -206,6 +218,8 @@ class Learner:
             people.save_profile(owner_id, other)
         elif visitor != NOBODY:
             users.absorb(people.crowd.users, slot, visitor)
+            if self._recorder:
+                self._recorder.merged(slot, visitor)
             people.set_ties(slot, users.joined_ties(people.ties(slot), people.ties(visitor)))
             moved += other.aliases
             profile.add_former(other.former_aliases)
@@ -239,6 +253,8 @@ class Learner:
             tables.lessons,
         ):
             erase_owned(table, serials)
+        if self._memory.impressions:
+            self._memory.impressions.erase(serials)
 
     def _forget(self, user_id: str) -> None:
         memory, people = self._memory, self._memory.users
@@ -262,6 +278,7 @@ class Learner:
     def _adopt(self, settings: Settings) -> None:
         self._memory.notes.settings = settings
         self._memory.models.want(settings.models)
+        self._recorder = recorder_for(self._memory, self._describe_slate)
         rules, learning = self._memory.work[0]["rules"], settings.learning
         rules["weights"] = [getattr(settings.weights, action) for action in ACTIONS]
         rules["idle_seconds"] = learning.session_minutes * 60

@@ -13,9 +13,10 @@ from tidefeed.models.kernels import Array
 from tidefeed.models.online import blend
 from tidefeed.models.trained import MODELS, options_for
 from tidefeed.state.live_model import LiveModel
+from tidefeed.state.live_ranker import LiveRanker
 from tidefeed.state.sequence_reader import require_servable
 from tidefeed.state.trust import Seat, Trust
-from tidefeed.state.versions import Versions
+from tidefeed.state.versions import Live, Versions
 from tidefeed.streams.records import Activation
 
 logger = logging.getLogger(__name__)
@@ -39,7 +40,8 @@ class Lineup:
         self.past = np.zeros(1, blend.LESSON)  # scratch space for a request's
         self.seats: dict[str, Seat] = {}
         self.in_use: dict[str, str] = {}  # by model, the name of the version that is loaded
-        self._loaded: dict[str, LiveModel] = {}  # by checksum
+        self.ranker: LiveRanker | None = None
+        self._loaded: dict[str, Live] = {}  # by checksum
         self.load(self.active().values())
 
     def active(self, wanted: Iterable[str] | None = None) -> dict[str, Activation]:
@@ -90,12 +92,15 @@ class Lineup:
             except TidefeedError as error:
                 logger.error("serving without %s: %s", version.model, error)
                 continue
-            revised = np.flatnonzero(self.content["revised"] > version.footsteps)
-            model.welcome(self.content, revised)
+            if isinstance(model, LiveModel):
+                revised = np.flatnonzero(self.content["revised"] > version.footsteps)
+                model.welcome(self.content, revised)
         active = [one for one in self.active().values() if one.checksum in self._loaded]
         self._loaded = {one.checksum: self._loaded[one.checksum] for one in active}
         self.in_use = {one.model: one.name for one in active}
-        models = {one.model: self._loaded[one.checksum] for one in active}
+        loaded = {one.model: self._loaded[one.checksum] for one in active}
+        models = {name: one for name, one in loaded.items() if isinstance(one, LiveModel)}
+        self.ranker = next((one for one in loaded.values() if isinstance(one, LiveRanker)), None)
         self.seats = {
             name: Seat(models[name], weights, number)
             for number, (name, weights) in enumerate(self.roster.trust.by_model().items())

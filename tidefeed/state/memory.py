@@ -14,7 +14,9 @@ from tidefeed.models.online.pool import Reach
 from tidefeed.models.online.tables import SCRATCH
 from tidefeed.state import arrays
 from tidefeed.state.catalogue import Catalogue
+from tidefeed.state.impressions.table import Table
 from tidefeed.state.lineup import Lineup, Roster, check_options
+from tidefeed.state.live_ranker import options_of
 from tidefeed.state.slates import Slates
 from tidefeed.state.store import Store
 from tidefeed.state.users import Users
@@ -39,6 +41,7 @@ class Notes(msgspec.Struct):
 class Memory:
     def __init__(self, folder: Path, config: Config, read_only: bool) -> None:
         check_options(config.training)
+        options_of(config.ranker)
         first_settings = Settings.of(config)
         self.store = Store(folder, read_only, config.storage)
         stored = self.store.get(_NOTES)
@@ -53,6 +56,8 @@ class Memory:
             dedupe.rebuild_index(self.tables.event_ids, self.event_id_index)
         self.work = np.zeros(1, SCRATCH)
         self._marks = np.zeros(len(self.tables.shelf), np.int64)
+        # Once filled it is kept, also with no ranker on, so that `forget` still reaches it.
+        self.impressions = Table(self.store) if Table.is_in(self.store) else None
         self.forgotten: list[
             list[str]
         ] = []  # for each `forget` of the latest record, the user's ids
@@ -74,7 +79,8 @@ class Memory:
         """Hand the changed rows to the store in runs, and yield their sizes. Learning may go on."""
         tables = self.tables
         pages = arrays.changed_pages(tables, len(self.catalogue))
-        for changes in chain(pages, self.users.changed_rows()):
+        shown = self.impressions.changed_pages() if self.impressions else ()
+        for changes in chain(pages, shown, self.users.changed_rows()):
             for key, value in changes:
                 self.store.put(key, value)
             yield len(changes)

@@ -10,18 +10,21 @@ from pathlib import Path
 
 import msgspec
 
+from tidefeed.config.ranker import RANKER_NAMES
 from tidefeed.errors import StorageError, TrainingError
 from tidefeed.models.trained import Weights
 from tidefeed.state.live_model import LiveModel
+from tidefeed.state.live_ranker import LiveRanker
 from tidefeed.streams.records import Activation
 
 SUFFIX = ".safetensors"
+Live = LiveModel | LiveRanker
 
 
 class Versions:
     def __init__(self, folder: Path) -> None:
         self.folder, self.proposal = folder, folder / "proposal.json"
-        self._ready: dict[str, tuple[str, LiveModel]] = {}  # by model, with the checksum
+        self._ready: dict[str, tuple[str, Live]] = {}  # by model, with the checksum
 
     def path(self, checksum: str) -> Path:
         return self.folder / f"{checksum}{SUFFIX}"
@@ -68,7 +71,7 @@ class Versions:
         """Do the slow part of an activation ahead of it. Safe to call from another thread."""
         self._ready[version.model] = version.checksum, self.take(version)
 
-    def take(self, version: Activation) -> LiveModel:
+    def take(self, version: Activation) -> Live:
         checksum, model = self._ready.pop(version.model, ("", None))
         return model if model and checksum == version.checksum else self._load(version.checksum)
 
@@ -77,13 +80,14 @@ class Versions:
             if path.stem not in kept:
                 path.unlink()
 
-    def _load(self, checksum: str) -> LiveModel:
+    def _load(self, checksum: str) -> Live:
         path = self.path(checksum)
         if not path.is_file():
             raise StorageError(f"{path} is missing; training again replaces it")
         if _checksum_of(path) != checksum:
             raise StorageError(f"{path} does not match its checksum; training again replaces it")
-        return LiveModel(Weights.load(path))
+        weights = Weights.load(path)
+        return LiveRanker(weights) if weights.model in RANKER_NAMES else LiveModel(weights)
 
 
 def _checksum_of(path: Path) -> str:

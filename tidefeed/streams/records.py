@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_64_intdigest
 
-from tidefeed.config import Config, Learning, Weights
+from tidefeed.config import Config, Learning, Ranker, Weights
 from tidefeed.streams.events import (
     Event,
     Forget,
@@ -140,6 +140,7 @@ class Served(Tagged):
     sources: list[str] = []  # this and the next two have an entry for each item
     scores: list[float] = []
     features: bytes = b""  # the ranker's inputs as they stood: rows of little-endian float32
+    inputs: bytes = b""  # a trained ranker's, only while one is turned on
     designs: dict[str, Design] = {}  # by experiment
     producers: Producers | None = None
     draws: Draws | None = None
@@ -166,10 +167,11 @@ class Settings(Tagged):
     weights: Weights
     learning: Learning
     models: tuple[str, ...]  # the trained ones that are turned on
+    ranker: Ranker
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        return cls(config.weights, config.learning, config.training.models)
+        return cls(config.weights, config.learning, config.models, config.ranker)
 
 
 class Mark(Tagged):

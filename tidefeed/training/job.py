@@ -12,15 +12,17 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from tidefeed.errors import StorageError, TidefeedError
 from tidefeed.models.trained import Budget, Weights
 from tidefeed.state.live_model import LiveModel
-from tidefeed.training import candidates
+from tidefeed.training import candidates, rankers
 from tidefeed.training.calibration import calibrate
 from tidefeed.training.material import (
     MATERIAL,
     ORDERS,
+    SLATES,
     Advance,
     Finished,
     Material,
@@ -56,16 +58,8 @@ class Job:
         self._report(Weighed(self._weigh()))
 
     def _attempt(self, name: str, seconds: float) -> ModelResult:
-        settings = self.orders.settings
         try:
-            weights, result = candidates.fit_and_gate(
-                name,
-                self._material,
-                self._live(name),
-                Budget(settings.steps or math.inf, seconds, settings.megabytes),
-                settings,
-                lambda spent: self._report(Advance(name, min(spent, 1.0))),
-            )
+            weights, result = self._fit_and_gate(name, seconds)
             if not result.refusal:
                 weights.save(candidate_path(self._folder, name))
         except TidefeedError as error:
@@ -73,6 +67,17 @@ class Job:
         except Exception as error:  # a library's own, which is no reason to lose the other models
             return ModelResult(name, f"it failed with {type(error).__name__}: {error}"[:300])
         return result
+
+    def _fit_and_gate(self, name: str, seconds: float) -> tuple[Weights, ModelResult]:
+        def progress(spent: float) -> None:
+            self._report(Advance(name, min(spent, 1.0)))
+
+        settings, ranker, live = self.orders.settings, self.orders.ranker, self._live(name)
+        budget = Budget(settings.steps or math.inf, seconds, settings.megabytes)
+        if name != ranker.model:
+            return candidates.fit_and_gate(name, self._material, live, budget, settings, progress)
+        with np.load(self._folder / SLATES) as slates:
+            return rankers.fit_and_gate(dict(slates), live, budget, ranker, progress)
 
     def _live(self, name: str) -> Weights | None:
         with suppress(KeyError, StorageError):
@@ -83,6 +88,7 @@ class Job:
         """The trust in the models as they will serve: the new versions, and those that stay."""
         orders = self.orders
         new = [name for name, result in orders.done.items() if not result.refusal]
+        new = [name for name in new if name != orders.ranker.model]
         if not new:
             return {}
         serving = {name: self._live(name) for name in orders.trust if name not in new}

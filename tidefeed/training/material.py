@@ -6,20 +6,22 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
-from tidefeed.config import Training
+from tidefeed.config import Ranker, Training
 from tidefeed.models.kernels import Array
 from tidefeed.models.online import past
 from tidefeed.models.trained import MODELS, Corpus
 from tidefeed.models.trained.options import GradientOptions
+from tidefeed.models.trained.rankers.options import RANKERS
 from tidefeed.state.memory import Memory
 from tidefeed.training.results import ModelResult
 
-ORDERS, MATERIAL = "orders.json", "material.npz"
+ORDERS, MATERIAL, SLATES = "orders.json", "material.npz", "slates.npz"
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.08, 30_000
 
 
 class Orders(msgspec.Struct):
     settings: Training
+    ranker: Ranker
     models: list[str]  # to train, in this order
     live: dict[str, str]  # by model, the path of the version that is serving
     trust: dict[str, list[float]]  # by model, the blend's weights
@@ -51,7 +53,7 @@ def candidate_path(folder: Path, model: str) -> Path:
 
 def takes_steps(model: str) -> bool:
     """Whether it may need torch, and all the time that it is given."""
-    return model not in MODELS or issubclass(MODELS[model].options, GradientOptions)
+    return issubclass((MODELS | RANKERS)[model].options, GradientOptions)
 
 
 class Material(NamedTuple):

@@ -8,10 +8,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from tidefeed.config import Training
 from tidefeed.errors import InputError, TrainingError
+from tidefeed.state.impressions import labels
 from tidefeed.state.lineup import Lineup
 from tidefeed.state.memory import Memory
 from tidefeed.streams.records import Activation
@@ -42,7 +44,9 @@ class Refresh:
         trust = {name: seat.weights.tolist() for name, seat in lineup.seats.items()}
         # Those that are solved outright go first, as they leave time for the others.
         models = sorted(_chosen(lineup.roster.wanted, only), key=material.takes_steps)
-        self._orders = Orders(settings, models, live, trust, settings.seconds)
+        ranker = memory.notes.settings.ranker
+        self._slates = labels.gather(memory) if ranker.model in models else {}
+        self._orders = Orders(settings, ranker, models, live, trust, settings.seconds)
         self._child: subprocess.Popen[bytes] | None = None
         self._is_cancelled = False
 
@@ -54,6 +58,7 @@ class Refresh:
         if self._orders.models:
             with self._files.workshop() as folder:
                 self._material.save(folder / material.MATERIAL)
+                np.savez(folder / material.SLATES, allow_pickle=False, **self._slates)
                 trust = self._train(folder, progress)
                 self._files.prune(self._kept)
                 passed = [result for result in results.values() if not result.refusal]
