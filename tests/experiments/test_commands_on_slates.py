@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,10 +14,10 @@ from tidefeed import Recommender
 from tidefeed.cli import app
 from tidefeed.config import load_config
 from tidefeed.errors import InputError
-from tidefeed.experiments.off_policy import randomised
+from tidefeed.experiments.off_policy import Drawn, judge, randomised
 from tidefeed.experiments.origin import open_origin
 from tidefeed.experiments.slate_log import open_slate_log
-from tidefeed.experiments.understudy import open_understudy
+from tidefeed.experiments.understudy import Choice, open_understudy
 from tidefeed.replay.closed_loop import serve
 from tidefeed.streams.simulator import Shop
 
@@ -77,10 +78,19 @@ def test_another_config_is_judged_and_one_without_support_is_refused(live, tmp_p
     near = written(tmp_path / "near.toml", "diversity.kernel = 'off'\nweights.click = 2")
     text = run("off-policy", near, "--data", live.folder, "--reward", "carts")
     assert "carts per slate" in text
-    assert "changes 0%" not in " ".join(text.split())
+    assert "changes 0.0%" not in " ".join(text.split())
     far = written(tmp_path / "far.toml", "placements.default.filter = {category = 'Yoga'}")
     with pytest.raises(InputError, match="no support"):
         run("off-policy", far, "--data", live.folder)
+
+
+def test_a_config_that_only_swaps_the_top_items_is_refused():
+    swapper = SimpleNamespace(
+        follow=lambda records, drawn: [SimpleNamespace(slate_id="s")],
+        choose=lambda served: Choice(picks=["a", "b"], own=["b", "a"]),
+    )
+    with pytest.raises(InputError, match="mostly reorders"):
+        judge({"s": Drawn(1, [["a", "c"], ["b", "d"]], ["a", "d"], 1)}, swapper, [])
 
 
 def test_a_log_whose_start_is_gone_borrows_the_catalogue(live):

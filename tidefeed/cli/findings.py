@@ -115,7 +115,7 @@ def print_verdict(verdict: "Verdict", reward: str) -> None:
     print_evaluation(verdict.evaluation, reward)
     results.print(
         f"This is the new config choosing within each slot's pool, which changes "
-        f"{verdict.changed_slots:.0%} of the slots. Of its own items for them, "
+        f"{verdict.changed_slots:.1%} of the slots. Of its own items for them, "
         f"{verdict.in_a_pool:.0%} were in a pool, and {verdict.in_the_same_slot:.0%} in that "
         "of the same slot."
     )

@@ -13,6 +13,7 @@ from tidefeed.experiments.understudy import Understudy
 from tidefeed.streams.records import Record
 
 LEAST_SUPPORT = 0.75
+LEAST_EXPRESSED = 0.1  # of the slots that the new config would change
 MOST_REORDERED = 0.01
 
 
@@ -65,17 +66,25 @@ def judge(drawn: Mapping[str, Drawn], understudy: Understudy, records: Iterable[
     met = understudy.follow(records, drawn)
     chosen = {served.slate_id: choice for served in met if (choice := understudy.choose(served))}
     slates, wanted = [drawn[slate_id] for slate_id in chosen], list(chosen.values())
-    near = exact = changed = 0
+    near = exact = changed = differing = 0
     for slate, choice in zip(slates, wanted, strict=True):
         near += len({item for pool in slate.pools for item in pool}.intersection(choice.own))
         exact += sum(own == pick for own, pick in zip(choice.own, choice.picks, strict=False))
         changed += sum(one != pool[0] for one, pool in zip(choice.picks, slate.pools, strict=True))
+        differing += sum(one != pool[0] for one, pool in zip(choice.own, slate.pools, strict=False))
     slots = max(sum(len(slate.pools) for slate in slates), 1)
     if near < LEAST_SUPPORT * slots:
         raise InputError(
             f"no support: only {near / slots:.0%} of the items that the new config puts in the "
             f"randomised slots were in any pool, and {LEAST_SUPPORT:.0%} are needed. Log with a "
             "larger `randomise.pool`, or try the config in an A/B test"
+        )
+    if changed < LEAST_EXPRESSED * differing:
+        raise InputError(
+            f"no support: the new config changes {differing / slots:.1%} of the randomised slots, "
+            f"but choosing within their pools changes {changed / slots:.1%}. It mostly reorders "
+            "the top items, which are in different pools. Log with fewer `randomise.slots`, or "
+            "try the config in an A/B test"
         )
     target = sample_of(slates, [choice.picks for choice in wanted])
     usual = sample_of(slates, [[pool[0] for pool in slate.pools] for slate in slates])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from tidefeed.config import Config
+from tidefeed.config import Config, Training
 from tidefeed.config.experiments import Randomise
 from tidefeed.engine import Engine
 from tidefeed.errors import InputError
@@ -34,6 +34,10 @@ class Understudy:
         self.engine, self._live = engine, live
         self.caveats: set[str] = set()  # what the live engine had and this one lacks
         self._learn([engine.wanted_settings])
+        if untrained := set(engine.settings.models) - set(live.notes.settings.models):
+            self.caveats.add(
+                f"the replay trains no model, so it lacks {', '.join(sorted(untrained))}"
+            )
         if not is_whole:
             self._copy_catalogue()
 
@@ -54,7 +58,7 @@ class Understudy:
                     wanted.remove(part.slate_id)
                     self._learn(waiting)
                     yield part
-                elif isinstance(part, Activation):
+                elif isinstance(part, Activation) and part.model in self.engine.settings.models:
                     self._learn(waiting)
                     if not self._borrow(part):
                         self.caveats.add(_NO_MODEL)
@@ -110,8 +114,9 @@ class _Asked(RecommendRequest, kw_only=True, forbid_unknown_fields=False):
 
 @contextmanager
 def open_understudy(config: Config | None, live: Memory, is_whole: bool) -> Iterator[Understudy]:
-    """With no config, it learns as the live engine does."""
-    config = config or Config(live.notes.settings.weights, live.notes.settings.learning)
+    """With no config, its online models learn as the live engine's do."""
+    held = live.notes.settings
+    config = config or Config(held.weights, held.learning, training=Training(models=()))
     plain = replace(config, experiments={}, randomise=Randomise())
     with (
         TemporaryDirectory(prefix="tidefeed-") as folder,

@@ -49,6 +49,7 @@ def _deal(
     for position, entry in enumerate(entries):
         if position < slots or entry.item_id in pinned:
             add(position, entry)
-    for position in drawn * (size - 1):
+    # The best of the rest goes to the last slot, whose usual item it is likeliest to displace.
+    for position in drawn[::-1] * (size - 1):
         add_next(position)
     return pools if all(map(add_next, later)) else None

@@ -20,7 +20,6 @@ from tidefeed.serving.page import Entry, Page
 from tidefeed.serving.pipeline import Pipeline
 from tidefeed.serving.placements import check_placement
 from tidefeed.serving.scope import UserScope
-from tidefeed.serving.shortlist import Shortlist
 from tidefeed.state.memory import Memory
 from tidefeed.streams.records import Served, hash_id
 from tidefeed.streams.trials import Design, Draws, Producers
@@ -92,11 +91,11 @@ class Trials:
     def _blended(self, name: str, *scopes: UserScope) -> tuple[Page, Producers]:
         """Pins and caps belong to the whole page, so they are applied after the blend."""
         experiment, length = self._config.experiments[name], scopes[0].request.k
-        pages = [self._pipeline.page_of(scope) for scope in scopes]
-        control, treatment = (
-            {one.item_id: one for one in page.entries + self._spare(scope, page, 3 * length + 10)}
-            for scope, page in zip(scopes, pages, strict=True)
-        )
+        pages, rankings = [], []
+        for scope in scopes:
+            pages.append(page := self._pipeline.page_of(scope))
+            rankings.append({one.item_id: one for one in page.entries + _spare(page, length + 5)})
+        control, treatment = rankings
         producer_of, is_treated = self._producer_finder(), partial(self._is_treated, name)
         split = unicorn.Split(producer_of, is_treated, 1 - experiment.variants[CONTROL].share)
         random = self._random(scopes[0]).random
@@ -121,7 +120,7 @@ class Trials:
             return None
         if (random := self._random(scope)).random() >= settings.share:
             return None
-        spare = self._spare(scope, page, 2 * settings.slots * settings.pool + request.k)
+        spare = _spare(page, 2 * settings.slots * settings.pool + request.k)
         dealt = pools.deal(page, scope.placement.caps, spare, settings.slots, settings.pool)
         if all(len(pool) == 1 for pool in dealt):
             return None
@@ -129,13 +128,6 @@ class Trials:
         page.entries = [random.choice(pool) for pool in dealt if pool[0].item_id not in pinned]
         named = [[entry.item_id for entry in pool] for pool in dealt[: settings.slots]]
         return Draws(named, msgspec.json.encode(request))
-
-    def _spare(self, scope: UserScope, page: Page, most: int) -> list[Entry]:
-        """The best candidates that are not on the page."""
-        shortlist = Shortlist(scope)
-        self._pipeline.find(scope, shortlist, page.length)
-        ranked = shortlist.ranked()
-        return shortlist.entries(ranked[~np.isin(shortlist.numbers[ranked], page.numbers)][:most])
 
     def _producer_finder(self) -> Callable[[str], str]:
         """An item with no producer is its own."""
@@ -161,6 +153,15 @@ class Trials:
             key = f"experiments.{name}.variants.{variant}.settings"
             check_placement(placement := varied(placement, changes, key), self._config, key)
         return placement
+
+
+def _spare(page: Page, most: int) -> list[Entry]:
+    """The best candidates that are not on the page. No query may have been made since."""
+    if (shortlist := page.shortlist) is None:
+        return []
+    ranked, taken = shortlist.ranked()[: most + page.length], set(page.numbers)
+    is_spare = [number not in taken for number in shortlist.numbers[ranked].tolist()]
+    return shortlist.entries(ranked[np.array(is_spare, bool)][:most])
 
 
 def _design(name: str, experiment: Experiment) -> Design:
