@@ -2,12 +2,16 @@
 
 from collections import Counter
 from collections.abc import Hashable
+from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec import Struct
 
 from tidefeed.models.kernels import Array
 from tidefeed.serving.scope import Scope
+
+if TYPE_CHECKING:
+    from tidefeed.serving.shortlist import Shortlist
 
 
 class Entry(Struct, gc=False):
@@ -32,6 +36,7 @@ class Page:
         self.length = length
         self.entries: list[Entry] = []  # but for the pinned
         self.pinned: list[tuple[int, Entry]] = []  # by rising position, from 0
+        self.shortlist: Shortlist | None = None  # the last that it drew on
 
     @property
     def room(self) -> int:

@@ -164,6 +164,7 @@ def _compose(scope: Scope, length: int, find: Finder) -> Page:
         shortlist.scores[:] *= min([1.0, *(entry.score for entry in page.finished())])
     if trials:
         _explore(page, positions, trials)
+    page.shortlist = shortlist
     return page
 
 
