@@ -14,7 +14,7 @@ import numpy as np
 
 from tidefeed.config import Config, Explore, Placement
 from tidefeed.config.placements import Boost
-from tidefeed.errors import StorageError
+from tidefeed.errors import ConfigError, StorageError
 from tidefeed.models import stages
 from tidefeed.models.kernels import Array
 from tidefeed.models.online.users import FACTORS, SEEN
@@ -60,9 +60,13 @@ class Engine:
         self._config = config
         self.wanted_settings = Settings.of(config)
         self.memory = Memory(Path(folder), config, read_only)
-        self._pipeline = Pipeline(self.memory, config)
-        self._learner = Learner(self.memory, partial(describe, self._pipeline))
-        self._trials = Trials(self.memory, self._pipeline, config)
+        try:
+            self._pipeline = Pipeline(self.memory, config)
+            self._learner = Learner(self.memory, partial(describe, self._pipeline))
+            self._trials = Trials(self.memory, self._pipeline, config)
+        except ConfigError:
+            self.close()
+            raise
         self.position = self.memory.store.position  # of the next record to learn
         self.unsaved_rows = 0
         self.is_torn = False  # a change was cut short, so only the log knows the true state

@@ -21,7 +21,6 @@ _POLICIES = {
     "ucb": bandit.UCB,
     "epsilon-greedy": bandit.EPSILON_GREEDY,
 }
-_FIT = 0.5
 _BOOSTED_SEARCHED = 2000  # the newest; older ones have had their chance to be found otherwise
 
 
@@ -69,7 +68,7 @@ class Shortlist:
         memory, settings = self._memory, self.scope.placement.explore
         positions = np.empty(length, np.int64)
         if count := explore.places(self._pool["random"], settings.share, length, positions):
-            nominees = np.empty(count + explore.NOMINEES_PER_PLACE - 1, explore.NOMINEE)
+            nominees = np.empty(count + explore.SPARE_NOMINEES, explore.NOMINEE)
             policy = _POLICIES[settings.policy]
             found = explore.nominate(
                 memory.tables,
@@ -83,12 +82,12 @@ class Shortlist:
             self.trial_positions, self._nominees = positions[:count].tolist(), nominees[:found]
 
     def trials(self) -> list[Entry]:
-        """The nominees, by the bandit's hopes for each and its fit to this user."""
+        """The nominees, the most appealing first."""
         if not self.trial_positions:
             return []
-        merit = self._nominees["appeal"] * self._chances[self._nominees["column"]] ** _FIT
-        nominees = self._nominees[np.argsort(-merit, kind="stable")]
-        entries = self.entries(nominees["column"].astype(np.int64))
+        nominees = self._nominees[self._nominees["column"] >= 0]  # the shortlist may be full
+        nominees = nominees[np.argsort(-nominees["appeal"], kind="stable")]
+        entries = self.entries(nominees["column"].copy())
         for entry, why in zip(entries, nominees["why"].tolist(), strict=True):
             entry.credit(*reasons.EXPLORING[why])
         return entries

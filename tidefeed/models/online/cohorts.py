@@ -33,6 +33,11 @@ def audience(field: str, value: str) -> int:
 
 
 @kernel
+def of_category(cohorts: Array, category: int) -> Row:
+    return cohorts[AUDIENCES + category % AUDIENCES]
+
+
+@kernel
 def learn(cohorts: Array, query: Row, step: Row, categories: Array) -> None:
     if categories[0] != 0:
         _count(cohorts[EVERYONE], step, categories)
@@ -43,13 +48,13 @@ def learn(cohorts: Array, query: Row, step: Row, categories: Array) -> None:
             _count(cohorts[context], step, categories)
     for category in categories:
         if category != 0:
-            _count(cohorts[AUDIENCES + category % AUDIENCES], step, categories[:0])
+            _count(of_category(cohorts, category), step, categories[:0])
 
 
 @kernel
 def introduce(cohorts: Array, item: int, category: int) -> None:
     """Give an item a foothold in its category's list, so that it can be found before any visit."""
-    cohort = cohorts[AUDIENCES + category % AUDIENCES]
+    cohort = of_category(cohorts, category)
     _add(cohort, ITEMS, item, FOOTHOLD)
     cohort.dirty = 1
 
@@ -88,7 +93,7 @@ def retrieve(cohorts: Array, pool: Row, reach: Reach) -> None:
     for age in range(min(query.recents, 2)):
         category = reach.shelf[query.recent[age]].categories[0]
         if category != 0:
-            _offer(cohorts[AUDIENCES + category % AUDIENCES], pool, reach, -1, 1 / (1 + age))
+            _offer(of_category(cohorts, category), pool, reach, -1, 1 / (1 + age))
 
 
 @kernel

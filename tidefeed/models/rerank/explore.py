@@ -2,20 +2,22 @@
 
 import numpy as np
 
-from tidefeed.models.kernels import Array, Row, below, kernel, uniform
-from tidefeed.models.online import bandit
+from tidefeed.models.kernels import Array, Row, below, dot, kernel, uniform
+from tidefeed.models.online import bandit, cohorts
 from tidefeed.models.online import pool as p
 from tidefeed.models.online.counters import LASTING, VISITORS, has_a_following
 from tidefeed.models.online.pool import Reach
+from tidefeed.models.online.retrieval import keep_best
 from tidefeed.models.online.tables import Tables
 
 PROTECTED = 3  # the first positions, which exploration leaves alone
-CONTENDERS = 12
-NOMINEES_PER_PLACE = 4
+DRAWS = 24
+ROAMING = 0.1  # the share of trials that take no heed of the session
+KINSHIP = 3.0  # how far likeness to the user's latest item counts, as a trial that fits costs less
+SPARE_NOMINEES = 2  # since one may be on the page already
 WELL_KNOWN = 30.0  # visitors plus exposure
 LITTLE_KNOWN, UNUSUAL_CATEGORY, SUGGESTED = 1, 2, 3
-SUGGESTED_SHARE = 0.75
-NOMINEE = np.dtype([("item", "i4"), ("column", "i4"), ("why", "i4"), ("appeal", "f4")])
+NOMINEE = np.dtype([("column", "i8"), ("why", "i4"), ("appeal", "f4")])
 
 
 @kernel
@@ -42,36 +44,57 @@ def nominate(
     suggested: Array,
     nominees: Array,
 ) -> int:
-    """Shortlist the bandit's choices, each from its own random draw of items worth trying.
+    """Shortlist the bandit's choices among the latest item's category and a random draw.
 
-    Fills the first rows of `nominees`, and returns how many. Half of a draw leans to new items.
-    In most lists, any `suggested` items take the place of the draws.
+    Any items that a model has `suggested` contend too, as if they were just like that item.
+
+    Fills the first rows of `nominees`, in no order, and returns how many.
     """
-    pool, items, count = work[0].pool, tables.totals[0].items, 0
+    pool, totals, count = work[0].pool, tables.totals[0], 0
     query = pool.query
     group = query.group * work[0].rules.bandit_per_group
-    wander = uniform(pool.random) < epsilon
-    is_guided = len(suggested) > 0 and uniform(pool.random) < SUGGESTED_SHARE
-    for _ in range(len(nominees)):
-        best = nominees[count]
-        best.item, best.appeal = 0, -1
-        for draw in range(len(suggested) if is_guided else CONTENDERS):
-            leaning = int((items + 1) ** uniform(pool.random)) - 1
-            item = max(items - (leaning if draw % 2 else below(pool.random, items)), 1)
-            item = suggested[draw] if is_guided else item
-            why, slot = _why(tables, query, item), p.slot_of(pool, reach, item)
-            unwanted = slot == p.BARRED or pool.evidence[slot, p.NEAR_DISLIKED] > 0
-            if why == 0 or unwanted or _among(nominees[:count], item):
-                continue
-            wins, losses = bandit.belief(tables.arms, tables.group_arms, group, item, query.clock)
-            appeal = bandit.appeal(policy, wins, losses, wander, pool.random)
-            if appeal > best.appeal:
-                best.item, best.appeal, best.why = item, appeal, SUGGESTED if is_guided else why
-        if best.item != 0:
-            p.shortlist(pool, p.slot_of(pool, reach, best.item))
-            best.column = p.column_of(pool, best.item)
-            count += best.column >= 0
+    wander, roam = uniform(pool.random) < epsilon, uniform(pool.random) < ROAMING
+    last = query.recent[0] if query.recents > 0 and not roam else 0
+    category = tables.shelf[last].categories[0]
+    nearby = cohorts.of_category(tables.cohorts, category).ids[cohorts.ITEMS]
+    for draw in range(-cohorts.SIZE * (category != 0), len(suggested) + DRAWS + 2 * len(nominees)):
+        item = nearby[draw] if draw < 0 else _draw(pool, totals, draw % 2)
+        item = suggested[draw] if 0 <= draw < len(suggested) else item
+        why = _why(tables, query, item) if item != 0 else 0
+        slot = p.slot_of(pool, reach, item) if why != 0 else p.BARRED
+        unwanted = slot == p.BARRED or pool.evidence[slot, p.NEAR_DISLIKED] > 0
+        if unwanted or _among(pool.chosen[:count], item):
+            continue
+        wins, losses = bandit.belief(tables.arms, tables.group_arms, group, item, query.clock)
+        appeal = bandit.appeal(policy, wins, losses, wander, pool.random)
+        if not roam:
+            likeness = dot(tables.content[last].vector, tables.content[item].vector)
+            likeness = 1.0 if _among(suggested, item) else likeness
+            appeal *= _doubt(tables, item) * np.exp(KINSHIP * likeness)
+        count = keep_best(pool.chosen, pool.promise[0], count, len(nominees), item, appeal)
+    for index in range(count):
+        nominee, item = nominees[index], pool.chosen[index]
+        p.shortlist(pool, p.slot_of(pool, reach, item))
+        nominee.column, nominee.appeal = p.column_of(pool, item), pool.promise[0, index]
+        nominee.why = SUGGESTED if _among(suggested, item) else _why(tables, query, item)
     return count
+
+
+@kernel
+def _draw(pool: Row, totals: Row, leans_to_new: int) -> int:
+    items = totals.items
+    newer = (
+        int((items + 1) ** uniform(pool.random)) - 1 if leans_to_new else below(pool.random, items)
+    )
+    return int(max(items - newer, 1))
+
+
+@kernel
+def _doubt(tables: Tables, item: int) -> float:
+    """From 1 for a new item. One that has long been on offer with few visitors is no secret."""
+    totals = tables.totals[0]
+    usual_visitors = (totals.clock - tables.shelf[item].stocked_at) / totals.items
+    return float(1 / np.sqrt(1 + usual_visitors))
 
 
 @kernel
@@ -81,10 +104,10 @@ def is_little_known(tables: Tables, item: int) -> bool:
 
 
 @kernel
-def _among(nominees: Array, wanted: int) -> bool:
+def _among(items: Array, wanted: int) -> bool:
     found = False
-    for nominee in nominees:
-        found |= nominee.item == wanted
+    for item in items:
+        found |= item == wanted
     return found
 
 
