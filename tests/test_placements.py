@@ -268,4 +268,6 @@ def test_the_log_holds_what_was_served_and_the_stats_count_clicks(placed):
     rec.ingest([act("me", ids(slate)[1], slate_id=slate.slate_id, timestamp=NOW + 5)])
     stats = rec.stats()
     assert (stats["shown_items"], stats["clicks"], stats["click_rate"]) == (10, 1, 0.1)
-    assert (sum(stats["sources"].values()), stats["sources"]["pins"]) == (10, 1)
+    credited = Counter(" ".join(served.sources).split())
+    assert (stats["sources"], credited["pins"]) == (credited, 1)
+    assert min(credited["neighbours"], credited["sessions"]) > 0

@@ -19,14 +19,14 @@ class Entry(Struct, gc=False):
     item_id: str
     score: float
     reasons: list[str]
-    source: str
+    sources: str  # separated by spaces
     features: bytes
     is_personal: bool = False
     inputs: bytes = b""  # a trained ranker's
 
     def credit(self, source: str, reason: str) -> None:
         """For an item that a rule, and not its score, puts on the page."""
-        self.source, self.reasons, self.is_personal = source, [reason], False
+        self.sources, self.reasons, self.is_personal = source, [reason], False
 
 
 class Page:

@@ -98,7 +98,7 @@ class Pipeline:
             fallback=not any(entry.is_personal for entry in entries),
             context=request.context,
             models=ranking.versions(scope),
-            sources=[entry.source for entry in entries],
+            sources=[entry.sources for entry in entries],
             scores=[entry.score for entry in entries],
             features=b"".join([entry.features for entry in entries]),
             inputs=rescoring.slate_inputs(scope, [entry.inputs for entry in entries]),
@@ -194,12 +194,13 @@ def _add_best(page: Page, shortlist: Shortlist) -> bool:
     found = len(ranked)
     if page.pinned:
         ranked = ranked[~np.isin(shortlist.numbers[ranked], page.numbers)]
+    trials = len(shortlist.trial_positions)
     if placement.caps:
-        varied = shortlist.diversified(ranked, 3 * page.room, placement.diversity)
+        varied = shortlist.diversified(ranked, max(page.room - trials, 0), 2 * page.room + trials)
         order = np.concatenate([varied, ranked[~np.isin(ranked, varied)]])
         columns = order[page.choose(shortlist.numbers[order])]
     else:
-        columns = shortlist.diversified(ranked, page.room, placement.diversity)
+        columns = shortlist.diversified(ranked, max(page.room - trials, 0), min(trials, page.room))
     page.entries += shortlist.entries(columns)
     return found > 0
 

@@ -1,4 +1,4 @@
-"""Why an item is in a list: in words, and by the source that says most for it."""
+"""Why an item is in a list: in words, and by the sources that spoke for it."""
 
 from functools import cache
 
@@ -40,13 +40,14 @@ _MOST = 3
 
 
 def in_words(bits: int, anchor: str, category: str | None) -> tuple[str, list[str]]:
-    """The source and the reasons. `anchor` names the user's own item that says most for this."""
-    source, phrases = _phrases(bits)
+    """The sources and the reasons. `anchor` names the user's own item that says most for this."""
+    sources, phrases = _phrases(bits)
     where = "" if category is None else f" in {category}"
-    return source, [phrase.format(anchor=anchor, where=where) for phrase in phrases]
+    return sources, [phrase.format(anchor=anchor, where=where) for phrase in phrases]
 
 
 @cache
 def _phrases(bits: int) -> tuple[str, list[str]]:
-    found = [pair for bit, pair in _PHRASES.items() if bits & bit][:_MOST] or [FILLER]
-    return found[0][0], [phrase for _, phrase in found]
+    found = [pair for bit, pair in _PHRASES.items() if bits & bit] or [FILLER]
+    sources = " ".join(dict.fromkeys(source for source, _ in found))
+    return sources, [phrase for _, phrase in found[:_MOST]]

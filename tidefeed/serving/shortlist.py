@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tidefeed.config import Diversity
 from tidefeed.models import stages
 from tidefeed.models.kernels import Array
 from tidefeed.models.online import bandit
@@ -110,9 +109,10 @@ class Shortlist:
         columns, wanted = np.argsort(-self.scores, kind="stable"), self.scope.candidates
         return columns if wanted is None else columns[np.isin(self.numbers[columns], wanted)]
 
-    def diversified(self, ranked: Array, length: int, settings: Diversity) -> Array:
-        """The best `length` of the `ranked` columns, as a varied list."""
-        length = min(length, len(ranked))
+    def diversified(self, ranked: Array, length: int, spares: int = 0) -> Array:
+        """The best `length` of the `ranked` columns as a varied list, and then some `spares`."""
+        settings, kept = self.scope.placement.diversity, length
+        length = min(length + spares, len(ranked))
         if settings.kernel == "off" or length < 2:
             return ranked[:length]
         memory, chances = self._memory, self._chances
@@ -125,8 +125,12 @@ class Shortlist:
         picks = np.empty(length, np.int64)
         sliding = settings.mode == "sliding"
         dpp.select(quality, vectors, shape, settings.window, sliding, factor, picks)
-        interests.cover(vectors, own, picks)
-        return ranked[picks]
+        # An interest gets no place that may fall off the page.
+        covered = picks[:kept].copy()
+        interests.cover(vectors, own, covered)
+        if spares:
+            return ranked[list(dict.fromkeys(covered.tolist() + picks.tolist()))[:length]]
+        return ranked[covered]
 
     def entries(self, columns: Array) -> list[Entry]:
         memory, catalogue = self._memory, self._memory.catalogue
@@ -139,8 +143,8 @@ class Shortlist:
         for start, (number, bits, anchor, category), score in zip(
             range(0, len(packed), size), why.tolist(), self._chances[columns].tolist(), strict=True
         ):
-            source, words = reasons.in_words(bits, label(anchor), categories.get(category))
+            sources, words = reasons.in_words(bits, label(anchor), categories.get(category))
             features, is_personal = packed[start : start + size], bits & stages.PERSONAL != 0
-            entries.append(Entry(number, ids[number], score, words, source, features, is_personal))
+            entries.append(Entry(number, ids[number], score, words, sources, features, is_personal))
         rescoring.add_inputs(self.scope, entries, columns)
         return entries

@@ -152,8 +152,9 @@ class Learner:
         memory.totals["slates"] += len(slates)
         memory.totals["fallback_slates"] += sum(slate.fallback for slate in slates)
         counted = memory.notes.sources
-        for source, count in Counter(chain.from_iterable(one.sources for one in slates)).items():
-            counted[source] = counted.get(source, 0) + count
+        for sources, count in Counter(chain.from_iterable(one.sources for one in slates)).items():
+            for source in sources.split():
+                counted[source] = counted.get(source, 0) + count
         if shown := [slate for slate in slates if slate.items]:
             placement = cohorts.audience("placement", shown[0].placement)
             self._learn_rows(showings(shown), placement)

@@ -32,7 +32,7 @@ class Notes(msgspec.Struct):
 
     settings: Settings
     event_types: dict[str, int] = {}
-    sources: dict[str, int] = {}  # items served, by the source that said most for each
+    sources: dict[str, int] = {}  # items served, by each source that spoke for them
     marks: dict[str, list[int]] = {}
     erased: dict[str, int] = {}  # how often, by a short hash of the id, users were lately forgotten
     roster: Roster = msgspec.field(default_factory=Roster)
