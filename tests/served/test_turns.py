@@ -61,3 +61,19 @@ def test_a_checkpoint_made_in_steps_equals_one_made_at_once(tmp_path, seed, monk
         assert other.engine.digest() == digest
         other.commit(records[saved:], checkpoint=False)
         assert other.engine.digest() == final
+
+
+def test_learning_waits_for_a_checkpoint_that_it_would_outrun(rec, monkeypatch):
+    monkeypatch.setattr("tidefeed.agents.checkpoints.MOST_EVENTS_MEANWHILE", 2)
+
+    async def main():
+        checkpoints = Checkpoints(rec.engine, Turns(), rec.log.sync)
+        taking = asyncio.create_task(checkpoints.take())
+        await asyncio.sleep(0)
+        for events, taken in (2, 0), (1, 1):
+            rec.ingest([click("ann", "tea")] * events)
+            await checkpoints.keep_up()
+            assert checkpoints.count == taken
+        await taking
+
+    asyncio.run(main())

@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 
 POLL_SECONDS, RETRY_SECONDS = 0.1, 10.0
 MOST_COPIES = 4
+MOST_EVENTS_MEANWHILE = 400_000
 WRITES_BETWEEN_RESTS, REST_SECONDS = 16, 0.002
 FEW_ROWS = 2000  # after a pass this short, the next can be made in one step
 
@@ -26,6 +27,7 @@ class Checkpoints:
     def __init__(self, engine: Engine, turns: Turns, sync_log: Callable[[], None]) -> None:
         self._engine, self._turns, self._sync_log = engine, turns, sync_log
         self._taking = asyncio.Lock()
+        self._began_at = 0  # in events
         self.is_wanted = False  # before it is due
         self.count = 0
 
@@ -45,6 +47,7 @@ class Checkpoints:
     async def take(self) -> None:
         """Return once a checkpoint is on disk."""
         async with self._taking:
+            self._began_at = self._events()
             for _ in range(MOST_COPIES):
                 if await self._turns.run(self._copy()) <= FEW_ROWS:
                     break
@@ -54,6 +57,16 @@ class Checkpoints:
                 await asyncio.sleep(REST_SECONDS)
             await _in_thread(self._engine.memory.store.flush)
             self.count += 1
+
+    async def keep_up(self) -> None:
+        """Await this before learning more. A flood would outrun a checkpoint, and fill memory."""
+        if self._taking.locked() and self._events() - self._began_at > MOST_EVENTS_MEANWHILE:
+            async with self._taking:
+                pass
+
+    def _events(self) -> int:
+        totals = self._engine.memory.totals
+        return int(totals["interactions"] + totals["impressions"])
 
     def _copy(self) -> Steps[int]:
         total = 0

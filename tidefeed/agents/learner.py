@@ -73,6 +73,7 @@ class Learner:
     async def follow(self) -> None:
         async def learn() -> None:
             while True:
+                await self.checkpoints.keep_up()
                 await self._learn_fetch()
 
         async def save() -> None:

@@ -51,6 +51,7 @@ class LocalBackend(EngineBackend):
 
     async def ingest(self, records: Sequence[Record]) -> list[IngestResult]:
         """Lists may reflect the records a moment before the disk has them. The caller waits."""
+        await self._checkpoints.keep_up()
         results = await self.turns.run(self._learn(records))
         await self._committer.submit([])
         return results
