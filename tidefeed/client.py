@@ -109,6 +109,9 @@ class Client:
     def stats(self) -> dict[str, Any]:
         return self._call("/v1/stats", None, dict[str, Any])
 
+    def experiments(self) -> dict[str, Any]:
+        return self._call("/v1/experiments", None, dict[str, Any])
+
     def feed(
         self, user_id: str | int, k: int = 10, **arguments: Unpack[RecommendArguments]
     ) -> Generator[Slate, None, None]:

@@ -9,10 +9,10 @@ import jwt
 import pytest
 from processes import KEYS, SHOP, bearer, click, tidefeed
 
+from tidefeed.agents.backend import ROUTES
 from tidefeed.config import load_config
 from tidefeed.errors import ConfigError
 from tidefeed.serving.http.access import Access
-from tidefeed.serving.http.routes import ROUTES
 
 ITEM = {"kind": "item", "item_id": "tea-0", "title": "Tea"}
 MERGE = {"kind": "merge", "user_id": "ann", "from_user_id": "ann's phone"}

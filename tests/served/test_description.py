@@ -12,8 +12,8 @@ from processes import KEYS, ROOT, bearer, click
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
+from tidefeed.agents.backend import ROUTES
 from tidefeed.config import Server, load_config
-from tidefeed.serving.http.routes import ROUTES
 
 DESCRIBED = [route for route in ROUTES if route.gives is not None]
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 8))  # for each call

@@ -15,7 +15,6 @@ from tidefeed.agents.committer import Committer
 from tidefeed.config import Config
 from tidefeed.errors import StorageError
 from tidefeed.recommender import Recommender
-from tidefeed.serving.http.server import listening
 from tidefeed.serving.messages import (
     AnyRequest,
     IngestResult,
@@ -35,16 +34,20 @@ GATHER_SECONDS, GATHERED_SLATES = 0.02, 16
 
 class LocalBackend(EngineBackend):
     def __init__(self, app: App, recommender: Recommender) -> None:
-        super().__init__(recommender.config)
+        super().__init__(recommender.folder, recommender.config)
         self.engine, self._recommender = recommender.engine, recommender
         self._committer = Committer(app, self._sync)
         self._checkpoints = Checkpoints(self.engine, self.turns, recommender.log.sync)
         self._served: dict[str, Served] = {}
-        self.unrecorded_slates = 0
+        self._unrecorded = 0
 
     @property
     def checkpoints(self) -> int:
         return self._checkpoints.count
+
+    @property
+    def unrecorded_slates(self) -> int:
+        return self._unrecorded
 
     def unready(self) -> str | None:
         return None if self.started else "starting: the kernels are being compiled"
@@ -90,9 +93,9 @@ class LocalBackend(EngineBackend):
             if slates:
                 self._commit(Record(time.time(), [*slates.values()]))
         except StorageError as error:
-            if not self.unrecorded_slates:
+            if not self._unrecorded:
                 logger.error("slates are going unrecorded: %s", error)
-            self.unrecorded_slates += len(slates)
+            self._unrecorded += len(slates)
 
     async def activate(self, version: Activation) -> None:
         await self.ingest([Record(time.time(), [version])])
@@ -133,7 +136,7 @@ async def _serve(recommender: Recommender, config: Config, on_ready: Callable[[s
     backend = LocalBackend(app, recommender)
     async with running(app), AsyncExitStack() as stack:
         stack.push_async_callback(backend.settle)
-        url = await stack.enter_async_context(listening(backend, config.server))
+        url = await stack.enter_async_context(backend.listening())
         await asyncio.to_thread(recommender.engine.warm)
         engine = recommender.engine
         app.add_future(trainer.keep_fresh(engine, config.training, backend.activate, lambda: True))

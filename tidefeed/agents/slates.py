@@ -32,6 +32,7 @@ class Recommendation(msgspec.Struct, omit_defaults=True):
     slate_id: str
     items: list[SlateItem]
     request_id: Id | None = None
+    variants: dict[str, str] = {}
 
 
 class _Refused(NamedTuple):
@@ -54,7 +55,9 @@ class Slates:
 
     def recommendation(self, request: TopicRequest) -> Keyed:
         slate, user_id = self.answer(request), str(request.user_id)
-        value = Recommendation(user_id, slate.slate_id, slate.items, request.request_id)
+        value = Recommendation(
+            user_id, slate.slate_id, slate.items, request.request_id, slate.variants
+        )
         if len(encoded := msgspec.json.encode(value)) > MAX_VALUE_BYTES:
             raise InputError("the slate is too large for a Kafka record; lower `k`")
         return user_id.encode(), encoded

@@ -24,7 +24,6 @@ from tidefeed.agents.slates import SETTLE_SECONDS, Slates
 from tidefeed.agents.writer import LogWriter
 from tidefeed.config import Config
 from tidefeed.serving.http.replies import Unavailable
-from tidefeed.serving.http.server import listening
 from tidefeed.serving.messages import AnyRequest, IngestResult, Slate
 from tidefeed.streams.kafka.clients import broker_errors
 from tidefeed.streams.kafka.entries import plain_entries
@@ -38,7 +37,7 @@ WATCH_SECONDS = 0.5
 
 class Worker(EngineBackend):
     def __init__(self, folder: Path, config: Config) -> None:
-        super().__init__(config)
+        super().__init__(folder, config)
         self._folder, self._topics = folder, Topics.of(config.kafka)
         self._trouble: str | None = "starting: connecting to Kafka"
         self._assigned: set[TP] = set()
@@ -180,7 +179,7 @@ def serve(folder: Path, config: Config) -> None:
 async def _serve(folder: Path, config: Config) -> None:
     worker = Worker(folder, config)
     # HTTP is up first, to answer probes, and is drained first, while the agents still run.
-    async with AsyncExitStack() as stack, listening(worker, config.server) as url:
+    async with AsyncExitStack() as stack, worker.listening() as url:
         app = await worker.start(stack)
         begin_serving(url)
         await until_crash(app)

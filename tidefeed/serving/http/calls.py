@@ -1,6 +1,6 @@
 """A route, and what its handler is given. The table of routes is in `routes.py`."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, Literal, TypeVar
@@ -26,8 +26,8 @@ _WRITTEN_AS_JSON = {inspect.DictType, inspect.VarTupleType, inspect.StructType}
 class Service:
     """What the calls of one server share."""
 
-    def __init__(self, backend: Backend, settings: Server) -> None:
-        self.backend, self.settings = backend, settings
+    def __init__(self, backend: Backend, settings: Server, routes: Sequence["Route"]) -> None:
+        self.backend, self.settings, self.routes = backend, settings, tuple(routes)
         self.access = Access(settings)
         self.bodies = Bodies(settings.pending_megabytes)
         self.feeds = Feeds(backend, settings)

@@ -93,7 +93,7 @@ class Metrics:
         fallbacks = int(self._backend.memory.totals["fallback_slates"])
         yield _count("fallback_slates", "Recorded slates with nothing personal", fallbacks)
         sources = CounterMetricFamily(
-            "tidefeed_source_items", "Recorded items that a source had a part in", labels=["source"]
+            "tidefeed_source_items", "Recorded items, by first reason", labels=["source"]
         )
         for source, count in stats["sources"].items():
             sources.add_metric([source], count)

@@ -1,7 +1,7 @@
 """The OpenAPI description, made from the routes and the types that check their arguments."""
 
 import inspect
-from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -33,8 +33,9 @@ _REFUSALS = {
 }
 
 
-def describe(routes: Sequence[Route]) -> Schema:
-    routes = [route for route in routes if route.gives is not None]
+@cache
+def describe(table: tuple[Route, ...]) -> Schema:
+    routes = [route for route in table if route.gives is not None]
     kinds = [replies.Error, *(kind for route in routes for kind in (route.takes, route.gives))]
     found, components = msgspec.json.schema_components(kinds, ref_template=_PREFIX + "{name}")
     schemas = dict(zip(kinds, found, strict=True))

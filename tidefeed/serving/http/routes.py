@@ -1,6 +1,5 @@
-"""Every call of the HTTP interface."""
+"""The calls of the HTTP interface. `agents/backend.py` adds the one for experiments."""
 
-from functools import cache
 from typing import Annotated, Any
 
 from aiohttp import web
@@ -139,12 +138,7 @@ async def readiness(call: Call[None]) -> Status:
 
 async def description(call: Call[None]) -> dict[str, Any]:
     """This description."""
-    return _described()
-
-
-@cache
-def _described() -> dict[str, Any]:
-    return openapi.describe(ROUTES)
+    return openapi.describe(call.service.routes)
 
 
 def _answer(call: Call[Any]) -> Slate:

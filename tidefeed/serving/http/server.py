@@ -4,7 +4,7 @@ import asyncio
 import logging
 import resource
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -26,7 +26,6 @@ from tidefeed.serving.http.replies import (
     reply,
     status_of,
 )
-from tidefeed.serving.http.routes import ROUTES
 from tidefeed.serving.messages import parse_request
 from tidefeed.streams.events import Event
 
@@ -42,7 +41,7 @@ class Dispatcher:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._origins = Origins(service.settings, service.access.has_keys)
-        self._routes = {route.path: route for route in ROUTES}
+        self._routes = {route.path: route for route in service.routes}
         self._pass_began: float | None = None
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -148,9 +147,11 @@ class _Server(web.Server):
 
 
 @asynccontextmanager
-async def listening(backend: Backend, settings: Server) -> AsyncIterator[str]:
+async def listening(
+    backend: Backend, settings: Server, routes: Sequence[Route]
+) -> AsyncIterator[str]:
     """Serve, and yield the URL. On the way out feeds end, and other calls get time to finish."""
-    service = Service(backend, settings)
+    service = Service(backend, settings, routes)
     _allow_files(settings.open_feeds + SPARE_FILES)
     runner = web.ServerRunner(_Server(Dispatcher(service).handle), shutdown_timeout=DRAIN_SECONDS)
     await runner.setup()
