@@ -1,4 +1,4 @@
-"""Work in steps: the scheduler, and checkpoints that are made while learning goes on."""
+"""Work between requests: the scheduler, checkpoints in steps, and recording slates."""
 
 import asyncio
 import itertools
@@ -7,8 +7,11 @@ import random
 import pytest
 from processes import click
 
-from tidefeed import Recommender
+from tidefeed import Recommender, StorageError
+from tidefeed.agents.app import App
 from tidefeed.agents.checkpoints import Checkpoints
+from tidefeed.agents.local import LocalBackend
+from tidefeed.serving.messages import RecommendRequest
 from tidefeed.serving.turns import Turns
 from tidefeed.streams.events import validate
 from tidefeed.streams.records import pack
@@ -76,4 +79,20 @@ def test_learning_waits_for_a_checkpoint_that_it_would_outrun(rec, monkeypatch):
             assert checkpoints.count == taken
         await taking
 
+    asyncio.run(main())
+
+
+def test_lists_are_served_while_the_log_cannot_be_written(rec, monkeypatch):
+    def fail(*_):
+        raise StorageError("the disk is full")
+
+    async def main():
+        backend = LocalBackend(App("test"), rec)
+        assert backend.answer(RecommendRequest(user_id="bob")).items
+        with pytest.raises(StorageError, match="full"):
+            await backend.ingest([pack(validate([click("bob", "tea")])[0], 1e9)])
+        assert (backend.unrecorded_slates, backend.stats()["events"]) == (1, 1)
+
+    rec.ingest(click("ann", "tea"))
+    monkeypatch.setattr(rec.log, "append", fail)
     asyncio.run(main())
