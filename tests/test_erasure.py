@@ -3,10 +3,10 @@
 import json
 import random
 import shutil
-import time
 from itertools import pairwise
 
 import pytest
+from processes import wait_for
 from scenes import START, act, item, medley, shown, tastes
 from traces import ANN, DEVICE, SECRET, ann_visits, forget, merge, rows_in, traces
 from typer.testing import CliRunner
@@ -20,13 +20,6 @@ from tidefeed.streams.log import LocalLog
 from tidefeed.streams.records import pack
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
 def test_no_file_keeps_a_byte_of_a_forgotten_user_while_serving(make):
     rec = make(storage={"erase_seconds": 0.01, "log_gigabytes": 0.001})
     for seed in range(3):
@@ -36,7 +29,7 @@ def test_no_file_keeps_a_byte_of_a_forgotten_user_while_serving(make):
         rec.engine.memory.store.flush()
     assert {path.parent.name for path in traces(rec.folder)} == {"log", "state"}
     rec.ingest([forget(DEVICE)])
-    eventually(lambda: not traces(rec.folder))
+    wait_for(lambda: not traces(rec.folder))
     assert len(rows_in(rec.log)) == 3 * len(tastes())
 
 

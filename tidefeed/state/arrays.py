@@ -54,22 +54,29 @@ def grown(array: Array, length: int) -> Array:
 def changed_pages(tables: Tables, items: int) -> Iterator[Changes]:
     """The pages that hold a dirty row, in small runs. Each run's flags are cleared as it is made.
 
-    Learning may go on between runs. A later pass finds whatever it changes.
+    A run may be empty. Learning may go on between runs, and a later pass finds what it changes.
     """
     for name, table in tables._asdict().items():
         yield from dirty_pages(name, table, LAYOUT[name][1] or items + 1)
 
 
 def dirty_pages(name: str, table: Array, rows: int) -> Iterator[Changes]:
-    flags = table["dirty"][:rows]
     pages, prefix = _pages(table), _prefix(name)
     flags_by_page = table["dirty"].reshape(len(pages), -1)
-    dirty = np.flatnonzero(flags) // flags_by_page.shape[1]
-    dirty = dirty[np.diff(dirty, prepend=-1) > 0]
-    for start in range(0, len(dirty), _PAGES_PER_RUN):
-        run = dirty[start : start + _PAGES_PER_RUN]
-        flags_by_page[run] = 0
-        yield [(prefix + page.to_bytes(4), pages[page].tobytes()) for page in run.tolist()]
+    for block in dirty_blocks(table["dirty"][:rows]):
+        dirty = block // flags_by_page.shape[1]
+        dirty = dirty[np.diff(dirty, prepend=-1) > 0] if len(dirty) > 1 else dirty
+        for start in range(0, len(dirty) or 1, _PAGES_PER_RUN):
+            run = dirty[start : start + _PAGES_PER_RUN]
+            flags_by_page[run] = 0
+            yield [(prefix + page.to_bytes(4), pages[page].tobytes()) for page in run.tolist()]
+
+
+def dirty_blocks(flags: Array) -> Iterator[Array]:
+    """The dirty rows of one block after another. Each is searched in well under a millisecond."""
+    block = 2**16 if flags.strides[0] <= 64 else 2**13
+    for start in range(0, len(flags), block):
+        yield start + np.flatnonzero(flags[start : start + block])
 
 
 def _pages(table: Array) -> Array:

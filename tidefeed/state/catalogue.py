@@ -19,7 +19,7 @@ MOST_ATTRIBUTES = 1024
 class Catalogue:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self.ids = [""]  # by number, from 1
+        self.ids = [""]  # by number, from 1; empty while the number is free
         self.numbers: dict[str, int] = {}
         self.titles: dict[int, str] = {}
         self._holders: dict[tuple[str, Hashable], set[int]] = defaultdict(set)
@@ -28,12 +28,18 @@ class Catalogue:
         self._values: dict[str, dict[int, list[Hashable]]] = {}  # of the fields that caps have used
         self.category_names: dict[int, str] = {}  # by `category_key`
         self.changes = 0  # what was derived from the catalogue holds while this stays the same
+        self._free: list[int] = []
         for _, stored in store.scan(b"i"):
-            entry = _decode_item(stored)
-            self._index(self._add(str(entry.item_id)), entry)
+            if stored:
+                entry = _decode_item(stored)
+                self._index(self._add(str(entry.item_id)), entry)
+            else:
+                self.ids.append("")
+        self._find_free()
 
     def __len__(self) -> int:
-        return len(self.numbers)
+        """The highest number, which is what arrays are sized by."""
+        return len(self.ids) - 1
 
     def admit(self, item_ids: Sequence[str]) -> Array:
         """The items' numbers, with the next free ones for those that are new."""
@@ -41,6 +47,17 @@ class Catalogue:
             if item_id not in self.numbers:
                 self._save(self._add(item_id), Item(item_id))
         return np.fromiter(map(self.numbers.__getitem__, item_ids), np.int64, len(item_ids))
+
+    def retire(self, numbers: Iterable[int]) -> Iterator[Item]:
+        """Free the numbers, and yield the entries that they had."""
+        for number in numbers:
+            self._unindex(number, entry := self.entry(number))
+            del self.numbers[self.ids[number]]
+            self.ids[number] = ""
+            self._store.put(_key(number), b"")
+            yield entry
+        self.changes += 1
+        self._find_free()
 
     def known(self, item_ids: Iterable[str | int]) -> list[int]:
         return [number for item_id in item_ids if (number := self.numbers.get(str(item_id)))]
@@ -94,9 +111,13 @@ class Catalogue:
         return column[: len(self.ids)]
 
     def _add(self, item_id: str) -> int:
-        self.numbers[item_id] = len(self.ids)
-        self.ids.append(item_id)
-        return self.numbers[item_id]
+        number = self.numbers[item_id] = self._free.pop() if self._free else len(self.ids)
+        self.ids[number : number + 1] = [item_id]
+        return number
+
+    def _find_free(self) -> None:
+        """The lowest last, as it is taken first."""
+        self._free = [number for number in range(len(self), 0, -1) if not self.ids[number]]
 
     def _save(self, number: int, entry: Item) -> None:
         self.changes += 1
@@ -133,6 +154,11 @@ class Catalogue:
     def _set_column(self, field: str, number: int, value: float) -> None:
         if number < len(self._columns.get(field, ())):
             self._columns[field][number] = value
+
+
+def expiry_of(entry: Item) -> float:
+    """As the shelf holds it, where 0 is never."""
+    return 0 if entry.expires_at is UNSET else max(float(entry.expires_at), 1e-3)
 
 
 def merged_attributes(

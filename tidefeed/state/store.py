@@ -4,12 +4,13 @@
 | --- | --- |
 | `!format`, `!position` | the format version; the log position that the state has reached |
 | `!` + other names | notes on upkeep, which differ between replicas |
-| `i` + number | an item's id and catalogue entry |
+| `i` + number | an item's id and catalogue entry; empty while the number is free |
 | `m` + name | the settings, the event type counts, the sources' marks |
 | `p` + user id | a user's attributes and merged ids |
 | `s` + user id | a user's latest slates |
 | `t` + table + page | rows of a model's array |
 | `u` + user id | a user's row and ties, or the id that it was merged into |
+| `x` + item id, `y` + sweep | the tombstone of a retired item; the tombstones that a sweep made |
 
 RocksDB's own write-ahead log is skipped, as Tidefeed's log already is one. Its write buffer is
 flushed only between checkpoints, so a crash leaves one of them whole.
@@ -38,7 +39,7 @@ from tidefeed.streams.chores import Chore
 from tidefeed.streams.disk import storage_errors
 
 FORMAT_VERSION = 1
-STEP_BYTES, BUFFER_BYTES = 256 * 2**10, 64 * 2**20
+STEP_BYTES, BUFFER_BYTES = 128 * 2**10, 64 * 2**20
 UPKEEP = b"!"
 _FORMAT, _POSITION, _SHRED = b"!format", b"!position", b"!shred"
 Changes = list[tuple[bytes, bytes]]
@@ -138,7 +139,7 @@ class Store:
     def finish(self) -> None:
         with self._writing:
             while self._unwritten:
-                self._write(math.inf if self._flushers else 16 * STEP_BYTES)
+                self._write(math.inf if self._flushers else 32 * STEP_BYTES)
 
     def flush(self, wait: bool = True) -> None:
         with self._between_checkpoints():

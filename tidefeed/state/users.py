@@ -13,10 +13,11 @@ from tidefeed.models.kernels import Array, Row
 from tidefeed.models.online import crowd
 from tidefeed.models.online.crowd import Crowd
 from tidefeed.models.online.users import TIE, USER, VISIT
-from tidefeed.state.arrays import grown
+from tidefeed.state.arrays import dirty_blocks, grown
 from tidefeed.state.store import Changes, Store
 
 NOBODY = 0  # the slot of a blank row, which stands for any unknown user
+ROWS = b"u"
 _ALIAS = b">"  # starts a stored alias; a stored row starts with its cleared dirty flag
 _MOST_HOT_TIES_EACH = 64  # on average, before the cache counts as full
 _MOST_FORMER = 1024
@@ -57,14 +58,14 @@ class Users:
 
     def find(self, user_id: str) -> int:
         """The user's slot, or NOBODY."""
-        if user_id not in self._slots and (stored := self._store.get(_row_key(user_id))):
+        if user_id not in self._slots and (stored := self._fetch([user_id])[0]):
             self._load([user_id], [stored])
         return self._slots.get(user_id, NOBODY)
 
     def admit(self, user_ids: Sequence[str]) -> Array:
         """The users' slots, with blank rows for those who are new."""
         if cold := [user_id for user_id in dict.fromkeys(user_ids) if user_id not in self._slots]:
-            self._load(cold, self._store.get_many(list(map(_row_key, cold))))
+            self._load(cold, self._fetch(cold))
         return np.fromiter(map(self._slots.__getitem__, user_ids), np.int64, len(user_ids))
 
     def make_room(self, slots: Array) -> None:
@@ -89,8 +90,8 @@ class Users:
 
     def stored_ids(self) -> Iterator[str]:
         """Those that have a row of their own in the latest checkpoint."""
-        rows = self._store.scan(b"u")
-        return (key.decode() for key, value in rows if not value.startswith(_ALIAS))
+        rows = self._store.scan(ROWS)
+        return (key.decode() for key, value in rows if alias_target(value) is None)
 
     def profile(self, user_id: str) -> Profile:
         stored = self._store.get(b"p" + user_id.encode())
@@ -115,9 +116,9 @@ class Users:
 
     def changed_rows(self) -> Iterator[Changes]:
         """The dirty users, in small runs. Learning may go on between runs."""
-        dirty = np.flatnonzero(self.crowd.users["dirty"][: len(self._ids)])
-        for start in range(0, len(dirty), _ROWS_PER_RUN):
-            yield list(self._packed(dirty[start : start + _ROWS_PER_RUN]))
+        for dirty in dirty_blocks(self.crowd.users["dirty"][: len(self._ids)]):
+            for start in range(0, len(dirty) or 1, _ROWS_PER_RUN):
+                yield list(self._packed(dirty[start : start + _ROWS_PER_RUN]))
 
     def _packed(self, slots: Array) -> Iterator[tuple[bytes, bytes]]:
         """Those still dirty, without the unused part of the history. Clears their flags."""
@@ -136,12 +137,15 @@ class Users:
             row = row_bytes[slot * USER.itemsize : slot * USER.itemsize + visits]
             yield _row_key(self._ids[slot]), b"".join((row, tie_bytes[start : start + ties]))
 
+    def _fetch(self, user_ids: Sequence[str]) -> list[bytes | None]:
+        return self._store.get_many(list(map(_row_key, user_ids)))
+
     def _load(self, user_ids: Sequence[str], values: Sequence[bytes | None]) -> None:
         aliases: dict[str, str] = {}
         stored: dict[int, bytes] = {}
         for user_id, value in zip(user_ids, values, strict=True):
-            if value and value.startswith(_ALIAS):
-                aliases[user_id] = value[len(_ALIAS) :].decode()
+            if value and (target := alias_target(value)):
+                aliases[user_id] = target
                 continue
             if value:
                 stored[len(self._ids)] = value
@@ -164,5 +168,9 @@ class Users:
         self._ties_used = crowd.unpack(self.crowd, np.array(list(stored)), packed, self._ties_used)
 
 
+def alias_target(stored: bytes) -> str | None:
+    return stored[len(_ALIAS) :].decode() if stored.startswith(_ALIAS) else None
+
+
 def _row_key(user_id: str) -> bytes:
-    return b"u" + user_id.encode()
+    return ROWS + user_id.encode()
