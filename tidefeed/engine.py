@@ -125,7 +125,7 @@ class Engine:
             "capped_events": int(totals["interactions"] - totals["clock"]),
             "impressions": int(totals["impressions"]),
             "users": int(totals["users"]),
-            "items": len(self.memory.catalogue),
+            "items": len(self.memory.catalogue.numbers),
             "slates": int(totals["slates"]),
             "fallback_share": _share(totals["fallback_slates"], totals["slates"]),
             "shown_items": int(totals["shown_items"]),
@@ -184,7 +184,8 @@ class Engine:
 
     def digest(self) -> str:
         """A hash of the whole state, equal for any two engines that learned the same rows."""
-        self.checkpoint()
+        for _ in self.memory.users.settling():
+            self.checkpoint()
         return self.memory.store.digest()
 
     def warm(self) -> None:

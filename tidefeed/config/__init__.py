@@ -14,6 +14,7 @@ from tidefeed.config.kafka import Kafka, Source
 from tidefeed.config.learning import Action, Learning, Weights
 from tidefeed.config.placements import DEFAULT_PLACEMENT, Diversity, Explore, Placement, layered
 from tidefeed.config.ranker import Ranker
+from tidefeed.config.retention import Retention
 from tidefeed.config.server import Server
 from tidefeed.config.storage import Storage
 from tidefeed.config.training import Training
@@ -29,6 +30,7 @@ __all__ = [
     "Learning",
     "Placement",
     "Ranker",
+    "Retention",
     "Server",
     "Source",
     "Storage",
@@ -53,6 +55,7 @@ class Config(Section, frozen=True):
     training: Training = Training()
     ranker: Ranker = Ranker()
     storage: Storage = Storage()
+    retention: Retention = Retention()
     server: Server = Server()
     kafka: Kafka = Kafka()
 

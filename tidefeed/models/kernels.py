@@ -52,9 +52,12 @@ def kernel(function: Function) -> Function:
 
 def erase_owned(table: Array, owners: Sequence[int]) -> None:
     """Blank the rows whose `owner` is one of these users' serials."""
-    owned = np.flatnonzero(np.isin(table["owner"], owners, kind="sort"))
-    table.view(np.uint8).reshape(-1, table.itemsize)[owned] = 0
-    table["dirty"][owned] = 1
+    blank_rows(table, np.flatnonzero(np.isin(table["owner"], owners, kind="sort")))
+
+
+def blank_rows(table: Array, rows: Array) -> None:
+    table.view(np.uint8).reshape(-1, table.itemsize)[rows] = 0
+    table["dirty"][rows] = 1
 
 
 def row_type(*fields: tuple[Any, ...]) -> np.dtype[np.void]:

@@ -13,9 +13,10 @@ from tidefeed.models.kernels import Array, erase_owned
 from tidefeed.models.online import blend, cohorts, learning, shelf, users
 from tidefeed.models.online.pool import CONTEXTS
 from tidefeed.models.trained import tokenise
-from tidefeed.state.catalogue import merged_attributes
+from tidefeed.state.catalogue import expiry_of, merged_attributes
 from tidefeed.state.impressions.recorder import Describer, recorder_for
 from tidefeed.state.memory import Memory
+from tidefeed.state.retention import Retainer
 from tidefeed.state.users import NOBODY, Profile
 from tidefeed.streams.actions import ACTIONS, action_of
 from tidefeed.streams.events import Forget, Item, Merge, User
@@ -53,6 +54,7 @@ def steps(parts: Iterable[Part]) -> Iterator[Step]:
 class Learner:
     def __init__(self, memory: Memory, describe: Describer) -> None:
         self._memory, self._describe_slate = memory, describe
+        self._retainer = Retainer(memory)
         self._adopt(memory.notes.settings)
 
     def learn(self, part: Step) -> tuple[int, int]:
@@ -64,8 +66,11 @@ class Learner:
                 for slate in part:
                     self._served([slate])
                     self._recorder.served(slate)
+                    self._retainer.tend()
             case list():
-                self._served(part)
+                for run in self._retainer.runs(part):
+                    self._served(run)
+                    self._retainer.tend()
             case Item():
                 self._item(part)
             case User():
@@ -84,6 +89,7 @@ class Learner:
                 self._memory.notes.marks[part.source] = part.progress
             case _:
                 assert_never(part)
+        self._retainer.tend()
         return int(isinstance(part, Item | User | Merge | Forget)), 0
 
     def _activity(self, activity: Activity) -> tuple[int, int]:
@@ -96,7 +102,9 @@ class Learner:
             activity = activity.select(fresh)
         events = memory.totals["interactions"] + memory.totals["impressions"]
         self._count_event_types(activity)
-        self._learn_rows(activity, 0)
+        for piece in self._retainer.pieces(activity):
+            self._learn_rows(piece, 0)
+            self._retainer.tend()
         return int(memory.totals["interactions"] + memory.totals["impressions"] - events), repeats
 
     def _learn_rows(self, activity: Activity, served_at: int) -> None:
@@ -107,7 +115,7 @@ class Learner:
         batch = learning.Batch(
             rows,
             slots,
-            memory.admit_items(activity.items),
+            self._retainer.admit_items(activity.items),
             np.array([ACTIONS.index(action_of(one, mapped)) for one in activity.event_types], int),
             context_cohorts(activity.contexts),
             served_at,
@@ -130,6 +138,7 @@ class Learner:
         """An id that keeps having itself forgotten, which would renew its caps, gets none."""
         people, erased = self._memory.users, self._memory.notes.erased
         slots = people.admit(user_ids)
+        people.stamp(slots)
         if erased:
             for index in np.flatnonzero(people.crowd.users["serial"][slots] == 0).tolist():
                 if erased.get(_erasure_key(user_ids[index]), 0) >= FREE_ERASURES:
@@ -155,20 +164,21 @@ class Learner:
         for sources, count in Counter(chain.from_iterable(one.sources for one in slates)).items():
             for source in sources.split():
                 counted[source] = counted.get(source, 0) + count
-        if shown := [slate for slate in slates if slate.items]:
-            placement = cohorts.audience("placement", shown[0].placement)
-            self._learn_rows(showings(shown), placement)
-        owners = [people.id_of(people.find(slate.user_id)) or slate.user_id for slate in slates]
+        if slates[0].items:
+            self._learn_rows(showings(slates), cohorts.audience("placement", slates[0].placement))
+        else:  # an empty slate comes alone; it too needs an owner who can be retired
+            self._enrolled(slates[0].user_id)
+        owners = [people.id_of(people.find(slate.user_id)) for slate in slates]
         memory.slates.record(owners, slates)
 
     def _item(self, change: Item) -> None:
         memory = self._memory
-        number = int(memory.admit_items([str(change.item_id)])[0])
+        number = int(self._retainer.admit_items([str(change.item_id)])[0])
         learning.stock(memory.tables.totals, memory.tables.shelf, number)
         entry, row = memory.catalogue.update(number, change), memory.tables.shelf[number]
         shelf.set_available(row, entry.available is not False, memory.totals["clock"])
         row["published"] = entry.published_at or 0
-        row["expires"] = 0 if entry.expires_at is UNSET else max(entry.expires_at, 1e-3)
+        row["expires"] = expiry_of(entry)
         row["listed"], row["dirty"] = True, 1
         memory.totals["restricted"] |= bool(row["withdrawn"] or row["published"] or row["expires"])
         if (change.title, change.categories, change.embedding, change.attributes) != (UNSET,) * 4:

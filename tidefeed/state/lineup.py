@@ -93,6 +93,7 @@ class Lineup:
                 logger.error("serving without %s: %s", version.model, error)
                 continue
             if isinstance(model, LiveModel):
+                model.retire(np.flatnonzero(self.content["freed_by"] > version.sweeps))
                 revised = np.flatnonzero(self.content["revised"] > version.footsteps)
                 model.welcome(self.content, revised)
         active = [one for one in self.active().values() if one.checksum in self._loaded]
@@ -111,6 +112,11 @@ class Lineup:
         """Let the models place an item whose content has changed."""
         for seat in self.seats.values():
             seat.model.welcome(self.content, np.array([number]))
+
+    def retire(self, numbers: Array) -> None:
+        for model in self._loaded.values():
+            if isinstance(model, LiveModel):
+                model.retire(numbers)
 
     def study(self, lessons: Array, numbers: range) -> None:
         """Learn from the lessons of these numbers, which the ring must still hold."""

@@ -44,6 +44,7 @@ class LiveModel:
     def __init__(self, weights: Weights) -> None:
         self.weights, self.faults = weights, 0
         self._index = nearest.Index(weights.arrays[INDEX]) if INDEX in weights.arrays else None
+        self._freed = np.zeros(0, np.int64)  # numbers whose trained rows were another item's
         self._open()
         self._is_inductive = isinstance(self.reader, Inductive)
 
@@ -61,7 +62,8 @@ class LiveModel:
             blend.dots(self.vectors, reading.query, items.astype(np.int32, copy=False), logits)
             return logits
         try:
-            return reading.score(items).astype(np.float32, copy=False)
+            scores = reading.score(items).astype(np.float32, copy=False)
+            return scores * self.reader.knows(items) if len(self._freed) else scores
         except Exception:
             self._note_fault()
             return np.full(len(items), np.nan, np.float32)
@@ -84,7 +86,8 @@ class LiveModel:
 
     def best(self, reading: Reading, count: int) -> Array:
         try:
-            return reading.best(count).astype(np.int64, copy=False)
+            items = reading.best(count).astype(np.int64, copy=False)
+            return items[self.reader.knows(items)] if len(self._freed) else items
         except Exception:
             self._note_fault()
             return self._numbers[:0]
@@ -98,7 +101,8 @@ class LiveModel:
         held, newcomers = self.vectors, numbers[self.familiarity[numbers] <= 0]
         embeddings = content["vector"][newcomers] * content["embedded"][newcomers, None]
         # Rounded, so that a vector hardly ever depends on which others were computed with it.
-        vectors = self.reader.embed(newcomers, content["tokens"][newcomers], embeddings).round(3)
+        rows = newcomers * ~np.isin(newcomers, self._freed) if len(self._freed) else newcomers
+        vectors = self.reader.embed(rows, content["tokens"][newcomers], embeddings).round(3)
         if self._index is not None:
             # The index only has to find an item, so a small change, as of a price, leaves it alone.
             moved = (unit(vectors) * unit(held[newcomers])).sum(axis=1) < SAME_PLACE
@@ -107,6 +111,16 @@ class LiveModel:
             self._index.add(vectors[moved], newcomers[moved])
         held[newcomers], is_placed = vectors, vectors.any(axis=1)
         self.reader.known[newcomers], self.familiarity[newcomers] = is_placed, is_placed - 1.0
+
+    def retire(self, numbers: Array) -> None:
+        """Forget these items, as their numbers will pass to others."""
+        numbers = numbers[numbers < len(self.familiarity)]
+        self._freed = np.union1d(self._freed, numbers)
+        self.reader.known[numbers], self.familiarity[numbers] = False, -1
+        if VECTORS in self.weights.arrays:
+            self.vectors[numbers] = 0
+        if self._index is not None and len(numbers):
+            self._index.remove(numbers)
 
     def _open(self) -> None:
         weights = self.weights

@@ -14,12 +14,12 @@ from tidefeed.models.online.pool import Reach
 from tidefeed.models.online.tables import SCRATCH
 from tidefeed.state import arrays
 from tidefeed.state.catalogue import Catalogue
+from tidefeed.state.generations import Census, RetainedUsers
 from tidefeed.state.impressions.table import Table
 from tidefeed.state.lineup import Lineup, Roster, check_options
 from tidefeed.state.live_ranker import options_of
 from tidefeed.state.slates import Slates
 from tidefeed.state.store import Store
-from tidefeed.state.users import Users
 from tidefeed.state.versions import Versions
 from tidefeed.streams.records import Settings
 
@@ -33,6 +33,7 @@ class Notes(msgspec.Struct):
     settings: Settings
     event_types: dict[str, int] = {}
     sources: dict[str, int] = {}  # items served, by each source that spoke for them
+    census: Census = msgspec.field(default_factory=Census)
     marks: dict[str, list[int]] = {}
     erased: dict[str, int] = {}  # how often, by a short hash of the id, users were lately forgotten
     roster: Roster = msgspec.field(default_factory=Roster)
@@ -47,9 +48,15 @@ class Memory:
         stored = self.store.get(_NOTES)
         self.notes = msgspec.msgpack.decode(stored, type=Notes) if stored else Notes(first_settings)
         self.catalogue = Catalogue(self.store)
-        self.users = Users(self.store, config.storage.hot_users)
         self.slates = Slates(self.store, self.catalogue)
         self.tables = arrays.load_tables(self.store, len(self.catalogue))
+        self.users = RetainedUsers(
+            self.store,
+            config.storage.hot_users,
+            self.notes.census,
+            self.slates,
+            self.tables.content,
+        )
         self.totals: Row = self.tables.totals[0]
         self.event_id_index = dedupe.empty_index()
         if self.totals["event_ids"]:
@@ -58,16 +65,15 @@ class Memory:
         self._marks = np.zeros(len(self.tables.shelf), np.int64)
         # Once filled it is kept, also with no ranker on, so that `forget` still reaches it.
         self.impressions = Table(self.store) if Table.is_in(self.store) else None
-        self.forgotten: list[
-            list[str]
-        ] = []  # for each `forget` of the latest record, the user's ids
+        # For each `forget` of the latest record, every id that its user went by.
+        self.forgotten: list[list[str]] = []
         files, mixings = Versions(folder.parent / "models"), self.work["mixing"]
         self.models = Lineup(self.notes.roster, files, mixings, self.tables.content)
 
     def admit_items(self, item_ids: list[str]) -> Array:
         numbers = self.catalogue.admit(item_ids)
         self.tables = arrays.with_room(self.tables, len(self.catalogue))
-        self.models.content = self.tables.content
+        self.users.content = self.models.content = self.tables.content
         if len(self._marks) < len(self.tables.shelf):
             self._marks = np.zeros(len(self.tables.shelf), np.int64)
         return numbers

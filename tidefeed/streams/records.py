@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from xxhash import xxh3_64_intdigest
 
-from tidefeed.config import Config, Learning, Ranker, Weights
+from tidefeed.config import Config, Learning, Ranker, Retention, Weights
 from tidefeed.streams.events import (
     Event,
     Forget,
@@ -166,12 +166,13 @@ class Settings(Tagged):
 
     weights: Weights
     learning: Learning
+    retention: Retention
     models: tuple[str, ...]  # the trained ones that are turned on
     ranker: Ranker
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        return cls(config.weights, config.learning, config.models, config.ranker)
+        return cls(config.weights, config.learning, config.retention, config.models, config.ranker)
 
 
 class Mark(Tagged):
@@ -201,6 +202,7 @@ class Activation(Tagged):
     footsteps: int  # the length of the trail when it was trained
     events: int  # that it was trained on
     ndcg: float  # at 10, on its held-out events
+    sweeps: int = 0  # of items, before it was trained; it must forget the numbers freed since
 
     @property
     def name(self) -> str:

@@ -33,12 +33,19 @@ def fit_and_gate(
     budget: Budget,
     settings: Training,
     progress: Callable[[float], None],
+    warm: bool = True,
 ) -> tuple[Weights, ModelResult]:
     # A sequence model's live context holds no skips or dislikes.
     corpus, held_out = material.corpus(negatives=MODELS[name].reader is not None)
     options = options_for(name, settings.options_of(name))
     fitted = trainer.fit(
-        name, corpus, held_out, budget, live, lambda at: progress(at.spent), options
+        name,
+        corpus,
+        held_out,
+        budget,
+        live if warm else None,
+        lambda at: progress(at.spent),
+        options,
     )
     result = ModelResult(name, events=fitted.events, ndcg=fitted.score.ndcg, device=fitted.device)
     if live is not None:

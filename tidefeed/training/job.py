@@ -75,7 +75,8 @@ class Job:
         settings, ranker, live = self.orders.settings, self.orders.ranker, self._live(name)
         budget = Budget(settings.steps or math.inf, seconds, settings.megabytes)
         if name != ranker.model:
-            return candidates.fit_and_gate(name, self._material, live, budget, settings, progress)
+            given = name, self._material, live, budget, settings, progress
+            return candidates.fit_and_gate(*given, warm=name not in self.orders.cold)
         with np.load(self._folder / SLATES) as slates:
             return rankers.fit_and_gate(dict(slates), live, budget, ranker, progress)
 

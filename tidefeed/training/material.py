@@ -26,6 +26,7 @@ class Orders(msgspec.Struct):
     live: dict[str, str]  # by model, the path of the version that is serving
     trust: dict[str, list[float]]  # by model, the blend's weights
     seconds: float  # that are left
+    cold: list[str] = []  # to train afresh, since item numbers have changed hands
     done: dict[str, ModelResult] = {}  # by an earlier process, which then died
 
 

@@ -35,6 +35,7 @@ class Refresh:
         lineup = memory.models
         self._files, self._material = lineup.files, Material.of(memory)
         self._footsteps = int(memory.totals["footsteps"])
+        self._sweeps = memory.notes.census.sweeps
         self._kept = {version.checksum for version in lineup.roster.versions}
         live = {
             name: str(self._files.path(version.checksum))
@@ -46,7 +47,8 @@ class Refresh:
         models = sorted(_chosen(lineup.roster.wanted, only), key=material.takes_steps)
         ranker = memory.notes.settings.ranker
         self._slates = labels.gather(memory) if ranker.model in models else {}
-        self._orders = Orders(settings, ranker, models, live, trust, settings.seconds)
+        cold = [name for name, one in lineup.active().items() if one.sweeps != self._sweeps]
+        self._orders = Orders(settings, ranker, models, live, trust, settings.seconds, cold)
         self._child: subprocess.Popen[bytes] | None = None
         self._is_cancelled = False
 
@@ -131,6 +133,7 @@ class Refresh:
         version = Activation(
             result.model, checksum, trust, now, self._footsteps, result.events, result.ndcg or 0.0
         )
+        version.sweeps = self._sweeps
         self._files.preload(version)
         result.version = version.name
         return version

@@ -91,9 +91,9 @@ def _look_ahead(tables: Tables, crowd: Crowd, batch: Batch, following: Row, then
 def stock(all_totals: Array, rows: Array, item: int) -> None:
     """Items are numbered a batch ahead, but one exists only from its first row on."""
     totals = all_totals[0]
-    if item > totals.items:
-        totals.items = item
-        rows[item].stocked_at, rows[item].dirty = totals.clock, 1
+    if item > totals.items or (totals.restricted and rows[item].vacant):
+        totals.items, totals.newest = max(totals.items, item), item
+        rows[item].stocked_at, rows[item].vacant, rows[item].dirty = totals.clock, False, 1
 
 
 @kernel
@@ -160,7 +160,7 @@ def _learn_interaction(
         if not np.isnan(step.rating):
             ratings.note(totals.ratings, row.value)
         shelf.note_visit(tables.shelf[step.item], row.time)
-        totals.clock += 1
+        totals.clock, totals.latest = totals.clock + 1, max(totals.latest, row.time)
         step.clock = totals.clock
         basket = _learn_step(tables, scratch, user, earlier, session)
         users.wear_out(earlier[: neighbours.WINDOW])

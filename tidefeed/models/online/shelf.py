@@ -16,6 +16,7 @@ SHELF = row_type(
     ("listed", "?"),  # by an item event, and not only by being visited
     ("withdrawn", "?"),
     ("has_content", "?"),
+    ("vacant", "?"),  # its item was retired, and no other has taken the number yet
     ("categories", "i4", CATEGORIES),
     ("published", "f8"),
     ("debut", "f8"),  # the time of its first visit, or 0
@@ -27,13 +28,15 @@ CONTENT = row_type(
     ("embedded", "?"),  # whether the vector is from a supplied embedding
     ("vector", "f4", FACTORS),
     ("tokens", "u2", TOKENS),  # for the trained models
+    ("freed_by", "u4"),  # the latest sweep that freed the number, or 0
     ("revised", "i8"),  # 1 + the length of the trail at its latest change
 )
 
 
 @kernel
 def on_offer(item: Row, now: float) -> bool:
-    return not item.withdrawn and item.published <= now and not 0 < item.expires <= now
+    is_stocked = not item.withdrawn and not item.vacant
+    return is_stocked and item.published <= now and not 0 < item.expires <= now
 
 
 @kernel

@@ -29,7 +29,8 @@ TOTALS = row_type(
     ("impressions", "i8"),
     ("reported_at", "i8"),  # the clock at the latest impression that a site reported
     ("event_ids", "i8"),
-    ("items", "i8"),
+    ("items", "i8"),  # the highest number in use
+    ("newest", "i8"),  # the number that was taken last
     ("users", "i8"),
     ("serials", "i8"),
     ("baskets", "i8"),
@@ -42,6 +43,7 @@ TOTALS = row_type(
     ("quizzes", "i8"),  # examples of new items, whether or not the shortlist had them
     ("hits", "i8"),  # those that the ranker had in its first ten
     ("ratings", "i8", len(ratings.SCALES)),
+    ("latest", "f8"),  # the latest time of a counted interaction
     ("example_credit", "f8"),
     ("short_pause", "f8"),  # log(1 + seconds): the lower quartile of the gaps between visits
 )

@@ -31,6 +31,8 @@ VISIT = np.dtype(
 USER = row_type(
     ("group", "u2"),  # a cohort, or 0
     ("serial", "u4"),  # 0 until the user's first row
+    ("generation", "u4"),  # in which the user was last active
+    ("sweeps", "u4"),  # of items, that the ties and history have caught up with
     ("traits", "u2", TRAITS),  # tokens of the group and attributes, for the trained models
     ("rows", "u4"),
     ("events", "u4"),

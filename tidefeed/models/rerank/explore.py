@@ -86,14 +86,15 @@ def _draw(pool: Row, totals: Row, leans_to_new: int) -> int:
     newer = (
         int((items + 1) ** uniform(pool.random)) - 1 if leans_to_new else below(pool.random, items)
     )
-    return int(max(items - newer, 1))
+    # Freed numbers are taken in rising order, so the newest items lie below the last one taken.
+    return int(1 + (totals.newest - 1 - newer) % max(items, 1))
 
 
 @kernel
 def _doubt(tables: Tables, item: int) -> float:
     """From 1 for a new item. One that has long been on offer with few visitors is no secret."""
     totals = tables.totals[0]
-    usual_visitors = (totals.clock - tables.shelf[item].stocked_at) / totals.items
+    usual_visitors = (totals.clock - tables.shelf[item].stocked_at) / max(totals.items, 1)
     return float(1 / np.sqrt(1 + usual_visitors))
 
 
