@@ -1,6 +1,7 @@
 """`tidefeed replay` beside the yardstick's figures, and beside the time of an import."""
 
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -18,8 +19,9 @@ from processes import TIDEFEED, environment
 app = typer.Typer(add_completion=False)
 
 
-def output_of(*command):
-    return subprocess.run(command, check=True, capture_output=True, env=environment({})).stdout
+def output_of(*command, training=False):
+    variables = environment({"training_automatic": training})
+    return subprocess.run(command, check=True, capture_output=True, env=variables).stdout
 
 
 @app.command()
@@ -39,6 +41,17 @@ def agreement(yardstick: Path, logs: list[Path]):
                 f"yardstick {theirs['ndcg@10']:.4f} ± {theirs['ndcg_stderr']:.4f}",
                 flush=True,
             )
+
+
+@app.command()
+def repeat(events: Path, config: Path):
+    """Whether two replays with scheduled training agree in all but their latencies."""
+    command = *TIDEFEED, "replay", events, "--config", config, "--train", "scheduled", "--json"
+    first, second = (
+        re.sub(rb'_ms":[^,}]+', b'":0', output_of(*command, training=True)) for _ in range(2)
+    )
+    trainings = json.loads(first)["systems"]["tidefeed"]["retrainings"]
+    print("identical" if first == second else "different", [one["activated"] for one in trainings])
 
 
 @app.command()

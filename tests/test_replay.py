@@ -1,9 +1,11 @@
 import math
+import re
 import tempfile
 from collections import defaultdict
 
 import numpy as np
 import pytest
+from msgspec import json
 from replays import DEFAULTS, Spy, activity, clicks, compare, random_log, shop, shop_log, source
 
 from tidefeed import Config, InputError
@@ -146,23 +148,35 @@ def test_configs_score_side_by_side_as_they_do_alone():
         assert [hasattr(systems[name], "engine") for name in loaded] == [True, False]
 
 
-def test_training_repeats_exactly_however_little_time_it_is_given():
-    trained = {"training": {"steps": 20, "seconds": 0.001}}
-    configs = {"one": trained, "two": trained | {"storage": {"checkpoint_rows": 1000}}}
-    found = replay(shop(), configs, Plan(probes=150, train="once", ablate=True)).systems
-    assert {change.mean for change in found["two"].changes.values()} == {0}
-    assert found["without sasrec"].changes["novelty"].mean != 0
-    (training,) = found["two"].retrainings
-    assert (training.time, training.activated) == (shop_log()[0][6399]["timestamp"], ["sasrec"])
+def test_a_model_is_trained_on_the_warm_up_alone_and_can_be_left_out():
+    configs = {"it": {"training": {"models": ["item-knn"]}}}
+    found = replay(shop(), configs, Plan(probes=60, train="once", ablate=True)).systems
+    assert found["without item-knn"].changes["novelty"].mean != 0
+    (training,) = found["it"].retrainings
+    assert (training.time, training.activated) == (shop_log()[0][6399]["timestamp"], ["item-knn"])
 
 
-def test_scheduled_training_goes_by_the_logs_clock(monkeypatch):
-    monkeypatch.setattr(Refresh, "_train", lambda *_: {})
-    configs = {"it": {"training": {"every_minutes": 40, "least_events": 100}}}
+def test_scheduled_training_goes_by_the_logs_clock_and_by_steps(monkeypatch):
+    budgets = set()
+
+    def train(refresh, *_):
+        budgets.add((refresh._orders.settings.steps, refresh._orders.seconds))
+
+    monkeypatch.setattr(Refresh, "_train", train)
+    configs = {"it": {"training": {"every_minutes": 40, "least_events": 100, "seconds": 2}}}
     found = replay(shop(), configs, Plan(probes=150, train="scheduled")).systems["it"]
     assert [one.reason for one in found.retrainings[:2]] == ["the warm-up is over", "it is time"]
     minutes = np.diff([one.time for one in found.retrainings]) / 60
     assert ((minutes >= 40) & (minutes < 45)).all()
+    assert budgets == {(100, 1e9)}
+
+
+def test_the_same_log_gives_the_same_figures_with_or_without_live_randomising():
+    def figures(config):
+        report = replay(shop(), {"it": config}, Plan(probes=100, seed=7, delay=5))
+        return re.sub(rb'_ms":[^,}]+', b"", json.encode(report))
+
+    assert figures({}) == figures({"randomise": {"share": 1}, "storage": {"hot_users": 50}})
 
 
 def test_replay_scores_what_the_library_would_have_served(tmp_path):

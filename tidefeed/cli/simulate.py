@@ -29,6 +29,7 @@ _SHOWN = {
     "pages_per_visit": ("pages per visit", 3),
     "return_rate": ("return rate", 4),
     "items_shown": ("items shown", 0),
+    "models_trained": ("models that passed the gate", 1),
 }
 
 
@@ -50,10 +51,10 @@ def simulate(
 ) -> None:
     """Compare configs in a simulated shop, whose visitors respond to the lists."""
     from tidefeed.replay import closed_loop
-    from tidefeed.replay.plan import require_placement
+    from tidefeed.replay.plan import require_fair
 
     configs, request = variants.named_configs(config, tries), {"k": k, "placement": placement}
-    require_placement(placement, configs.values())
+    require_fair(configs.values(), placement, train)
     trial = closed_loop.Trial(hours, history, warm_hours, train, request, _shop(shop or []))
     with progress_bar("Simulating", seeds * len(configs)) as advance:
         outcomes = closed_loop.simulate(configs, trial, range(seeds), advance)
@@ -84,6 +85,7 @@ def _print_outcomes(outcomes: dict[str, "Outcome"]) -> None:
         [title, margin(first.figures[key], digits)]
         + [change(other.changes[key], digits) for _, other in others]
         for key, (title, digits) in _SHOWN.items()
+        if key in first.figures
     ]
     results.print()
     print_table(["", *map(printable, outcomes)], rows)

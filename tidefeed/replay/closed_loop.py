@@ -7,11 +7,13 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tidefeed.config import ConfigSource, load_config
 from tidefeed.errors import InputError
 from tidefeed.intervals import Estimate, estimate
 from tidefeed.recommender import Recommender
+from tidefeed.replay.retraining import repeatable
 from tidefeed.serving.messages import Slate
 from tidefeed.streams.events import validate
 from tidefeed.streams.records import pack
@@ -87,17 +89,20 @@ def compare(runs: Mapping[str, list[Totals]]) -> dict[str, Outcome]:
 
 
 def run(config: ConfigSource, trial: Trial, seed: int) -> Totals:
-    shop = Shop(seed, trial.shop)
+    shop, config = Shop(seed, trial.shop), load_config(config)
     with (
         TemporaryDirectory(prefix="tidefeed-simulate-") as folder,
-        Recommender(folder, config) as recommender,
+        Recommender(folder, replace(config, training=repeatable(config.training))) as recommender,
     ):
         recommender.ingest(shop.organic(trial.history))
         for _ in serve(recommender, shop, trial.warm_hours, **trial.request):
             pass
+        trained = {}
         if trial.train:
-            recommender.train()
-        return add_up(serve(recommender, shop, trial.hours, **trial.request), new_since=shop.now)
+            results = recommender.train().models.values()
+            trained["models_trained"] = sum(not result.refusal for result in results)
+        pages = serve(recommender, shop, trial.hours, **trial.request)
+        return add_up(pages, new_since=shop.now) | trained
 
 
 def serve(recommender: Recommender, shop: Shop, hours: float, **request: Any) -> Iterator[Page]:

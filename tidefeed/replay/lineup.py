@@ -12,14 +12,18 @@ from tidefeed.config import Config, Placement
 from tidefeed.config.placements import ONLINE_SOURCES
 from tidefeed.engine import Engine
 from tidefeed.errors import InputError
-from tidefeed.replay.plan import Plan, require_placement
+from tidefeed.replay.plan import Plan, require_fair
 from tidefeed.replay.retraining import Retrainer
 from tidefeed.replay.systems import EngineSystem, Guest, System, Trending
 from tidefeed.serving.placements import check_placements
 
 TRENDING = "trending"
 MOST_CONFIGS = 32
-_LEAVE_THE_STATE_ALONE = {"explore", "diversity", "placements", "server", "kafka"}
+_LEAVE_THE_STATE_ALONE = {
+    *("explore", "diversity", "placements", "experiments", "randomise"),
+    *("server", "kafka"),
+}
+_CHECKPOINT_ROWS = 10_000_000  # a replay never recovers, so they serve only to free memory
 
 
 @contextmanager
@@ -33,14 +37,16 @@ def opened(
     hosts: dict[bytes, tuple[str, EngineSystem]] = {}
     with TemporaryDirectory(prefix="tidefeed-replay-") as folder, ExitStack() as engines:
         for name, config in configs.items():
+            policy = config.placement(plan.placement)
             if (key := _state_key(config)) in hosts:
                 host_name, host = hosts[key]
-                systems[name] = Guest(host, config.placement(plan.placement))
+                systems[name] = Guest(host, policy)
                 if trainers:
                     trainers[name] = trainers[host_name]
                 continue
-            engine = Engine(Path(folder, str(len(hosts)), "state"), config)
-            host = EngineSystem(engines.enter_context(closing(engine)), plan.placement)
+            seldom = replace(config.storage, checkpoint_rows=_CHECKPOINT_ROWS)
+            engine = Engine(Path(folder, str(len(hosts)), "state"), replace(config, storage=seldom))
+            host = EngineSystem(engines.enter_context(closing(engine)), plan.placement, policy)
             hosts[key], systems[name] = (name, host), host
             if plan.train != "never":
                 scheduled = plan.train == "scheduled"
@@ -55,17 +61,11 @@ def opened(
 def _check(configs: Mapping[str, Config], plan: Plan) -> None:
     if not 1 <= len(configs) <= MOST_CONFIGS:
         raise InputError(f"a replay takes from 1 to {MOST_CONFIGS} configs")
-    first = next(iter(configs.values()))
     for name, config in configs.items():
         check_placements(config)
         if name == TRENDING or name.startswith("without "):
             raise InputError(f"a config cannot be named {name!r}, like one of replay's own systems")
-    if plan.train == "never" and any(one.training != first.training for one in configs.values()):
-        raise InputError(
-            "the configs differ in [training], but nothing would be trained; "
-            "add `--train once` or `--train scheduled`"
-        )
-    require_placement(plan.placement, configs.values())
+    require_fair(configs.values(), plan.placement, trains=plan.train != "never")
 
 
 def _state_key(config: Config) -> bytes:
@@ -79,7 +79,7 @@ def _ablations(config: Config, plan: Plan) -> dict[str, Placement]:
     if not plan.ablate:
         return {}
     whole = config.placement(plan.placement)
-    trained = () if plan.train == "never" else config.training.models
+    trained = () if plan.train == "never" else config.models
     sources = [source for source in (*ONLINE_SOURCES, *trained) if whole.uses(source)]
     return {
         source: replace(whole, sources=tuple(other for other in sources if other != source))

@@ -1,6 +1,6 @@
 """What is replayed, and how."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -47,8 +47,16 @@ class Plan:
             raise InputError(f"`train` must be one of {', '.join(get_args(When))}")
 
 
-def require_placement(name: str, configs: Iterable[Config]) -> None:
-    """The engine would answer a misspelt name with its default placement."""
+def require_fair(configs: Collection[Config], placement: str, trains: bool) -> None:
+    """Refuse a comparison that would quietly measure something else than was meant."""
     known = {DEFAULT_PLACEMENT}.union(*(config.placements for config in configs))
-    if name not in known:
-        raise InputError(f"no config has a placement {name!r}, only {', '.join(sorted(known))}")
+    if placement not in known:
+        raise InputError(
+            f"no config has a placement {placement!r}, only {', '.join(sorted(known))}"
+        )
+    first, *others = ((config.training, config.ranker) for config in configs)
+    if not trains and any(other != first for other in others):
+        raise InputError(
+            "the configs differ in [training] or [ranker], but nothing would be trained; "
+            "use the option --train"
+        )

@@ -16,6 +16,11 @@ STEPS_PER_SECOND = 50  # stands in for a budget of wall time, which no two runs 
 NO_HURRY = 1e9
 
 
+def repeatable(settings: Training) -> Training:
+    steps = settings.steps or min(max(round(settings.seconds * STEPS_PER_SECOND), 1), 10**9)
+    return replace(settings, steps=steps, seconds=NO_HURRY)
+
+
 class Retrainer:
     """Trains at the first poll, and if `scheduled`, whenever a server would after that."""
 
@@ -26,8 +31,7 @@ class Retrainer:
         scheduled: bool,
         announce: Callable[[str], object],
     ) -> None:
-        steps = settings.steps or min(max(round(settings.seconds * STEPS_PER_SECOND), 1), 10**9)
-        self._settings = replace(settings, steps=steps, seconds=NO_HURRY)
+        self._settings = repeatable(settings)
         self._triggers = Triggers(settings) if scheduled and settings.automatic else None
         self._system, self._announce = system, announce
         self.history: list[Retraining] = []

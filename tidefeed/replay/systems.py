@@ -37,8 +37,12 @@ def wanted_rows(batch: Activity, config: Config) -> NDArray[np.bool_]:
 class EngineSystem:
     """The engine on the log's clock: a batch arrives at the time of its last row."""
 
-    def __init__(self, engine: Engine, placement: str = DEFAULT_PLACEMENT) -> None:
-        self.engine, self.now, self._placement = engine, 0.0, placement
+    def __init__(
+        self, engine: Engine, placement: str = DEFAULT_PLACEMENT, policy: Placement | None = None
+    ) -> None:
+        """A `policy` stands in for the configured placement, and for any live experiment on it."""
+        self.engine, self.now = engine, 0.0
+        self._placement, self._policy = placement, policy
 
     def learn(self, entry: Entry) -> None:
         if isinstance(entry, Activity):
@@ -56,7 +60,8 @@ class EngineSystem:
             context=dict(question.context),
             placement=self._placement,
         )
-        return [item.item_id for item in self.engine.answer(request, policy)[0].items]
+        slate, _ = self.engine.answer(request, policy or self._policy)
+        return [item.item_id for item in slate.items]
 
 
 class Guest:
