@@ -152,7 +152,7 @@ STUDIES = {
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=STUDIES)
-    parser.add_argument("--hours", type=float, default=32)
+    parser.add_argument("--hours", type=float, default=24)
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--seeds", type=int, default=2)
     arguments = parser.parse_args()

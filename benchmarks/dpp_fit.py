@@ -53,7 +53,7 @@ def recover(alpha, sigma, slates):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--slates", type=int, default=15_000)
+    parser.add_argument("--slates", type=int, default=10_000)
     count = parser.parse_args().slates
     for planted in PLANTED:
         found = recover(*planted, count)
