@@ -18,13 +18,18 @@ from tidefeed import Recommender
 from tidefeed.experiments import readouts
 from tidefeed.experiments.origin import open_origin
 from tidefeed.experiments.slate_log import open_slate_log
+from tidefeed.intervals import estimate
 from tidefeed.replay.closed_loop import serve
 from tidefeed.serving import unicorn
 from tidefeed.serving.assignment import assign
-from tidefeed.streams.simulator import Shop, ShopSettings
+from tidefeed.streams.simulator import SHELVES, Shop, ShopSettings
+from tidefeed.streams.simulator.catalogue import BRANDS
 
 SPLITS = (0.5, 0.1)
 WORSE = {"settings": {"sources": ["trending"]}}
+CHEAP = [shelf.name for shelf in SHELVES if shelf.usual_price <= 25]
+BOOST = {"settings": {"boosts": [{"filter": {"category": {"in": CHEAP}}, "by": 10}]}}
+BOOSTED = {f"{brand} {shelf}" for brand in BRANDS for shelf in CHEAP}
 
 
 class ManyMakers(Shop):
@@ -101,22 +106,32 @@ def same_by_producer(options):
         false_positives("producers", phase, names, read, options.runs)
 
 
-def planted(by, variant, options):
-    """Prints each seed's estimate, as the readout gives it, beside the truth."""
+def planted(by, variant, options, group=None):
+    """The readouts' estimates beside the truth, over the seeds."""
+    truths, found = defaultdict(list), defaultdict(list)
     for seed in range(options.seeds):
         arms = {}
         for share in (0, 1, *SPLITS):
-            with logged(by, share, variant, options.hours / 2, seed) as (log, _):
-                arms[share] = readouts.report(log).experiments[0].variants
-        for metric, before in arms[0][0].metrics.items():
-            line = f"truth {arms[1][1].metrics[metric].mean - before.mean:+.3f}"
+            with logged(by, share, variant, options.hours / 4, seed) as (log, _):
+                arms[share] = readouts.report(log, group=group).experiments[0].variants
+        before, after = arms[0][0], arms[1][1]
+        # A producer that a run never showed is missing from its readout, and had nothing.
+        scale = after.units / before.units if by == "producer" else 1
+        for metric, base in before.metrics.items():
+            truths[metric].append(after.metrics[metric].mean * scale - base.mean)
             for share in SPLITS:
-                found = arms[share][1].changes[metric]
-                ends = " to ".join(
-                    "?" if end is None else f"{end:+.3f}" for end in (found.low, found.high)
-                )
-                line += f"; {share:.0%}: {found.difference:+.3f} ({ends}){' *' * found.significant}"
-            print(f"planted by {by}, seed {seed}, {metric}: {line}")
+                found[metric, share].append(arms[share][1].changes[metric])
+    for (metric, share), changes in found.items():
+        covered = sum(
+            (one.low is None or one.low <= truth) and (one.high is None or truth <= one.high)
+            for one, truth in zip(changes, truths[metric], strict=True)
+        )
+        mean = estimate([one.difference for one in changes])
+        print(
+            f"{metric}, {share:.0%} treated: truth {np.mean(truths[metric]):+.3f}, found "
+            f"{mean.mean:+.3f} ± {mean.stderr or 0:.3f}; of {len(changes)} runs, {covered} cover "
+            f"the truth and {sum(one.significant for one in changes)} are significant"
+        )
 
 
 def ties(options):
@@ -146,6 +161,7 @@ STUDIES = {
     "same-producers": same_by_producer,
     "holdout": lambda options: planted("user", {"holdout": True}, options),
     "worse-ranker": lambda options: planted("producer", WORSE, options),
+    "boost": lambda options: planted("producer", BOOST, options, BOOSTED),
     "ties": ties,
 }
 
@@ -154,6 +170,6 @@ if __name__ == "__main__":
     parser.add_argument("study", choices=STUDIES)
     parser.add_argument("--hours", type=float, default=24)
     parser.add_argument("--runs", type=int, default=1000)
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
     STUDIES[arguments.study](arguments)

@@ -57,13 +57,15 @@ def written(path, text):
     return path
 
 
-def test_a_holdout_shows_what_the_lists_are_worth(live):
+def test_a_holdout_shows_what_the_lists_are_worth(live, tmp_path):
     worth, makers = run("experiments", "--data", live.folder, "--json")["experiments"]
     assert not worth["sample_ratio"]["mismatch"]
     change = worth["variants"][1]["changes"]["clicks_per_user"]
     assert (change["lift"], change["significant"]) == (-1, True)
     assert len(makers["producers"]) == 10
-    text = run("experiments", "--data", live.folder)
+    group = written(tmp_path / "group", "Alder\r\nBrio\r\n")
+    text = run("experiments", "--data", live.folder, "--producers", group)
+    assert "Corva" not in text
     assert all(part in text for part in (r"[b]worth\x1b", "incremental purchases", "Alder"))
 
 

@@ -6,8 +6,9 @@ from scenes import START, act, shown
 
 from tidefeed.config import Config, load_config
 from tidefeed.errors import StorageError
-from tidefeed.experiments.readouts import report
+from tidefeed.experiments.readouts import Producer, by_producer, report
 from tidefeed.experiments.slate_log import open_slate_log
+from tidefeed.experiments.staging import Phase
 from tidefeed.experiments.watch import Watch
 from tidefeed.serving.assignment import assign
 from tidefeed.streams.events import validate
@@ -105,6 +106,17 @@ def test_the_readout_for_each_producer():
     ] == [("p", 2, 1, 1, 2), ("q", 0, 0, 0, 1), ("r", 0, 0, 0, 0)]
     assert all(one.variant == assign(one.producer_id, "salt", HALVES) for one in readout.producers)
     assert sum(arm.units for arm in readout.variants) == 3
+
+
+def test_exposure_that_one_arm_took_from_the_other_is_flagged_unless_a_group_is_read():
+    phase = Phase(0, "x", Design("producer", "", HALVES, "1"), START, START)
+    producers = [
+        Producer(f"{arm}{n}", arm, n + 30 * (arm == "new")) for arm in HALVES for n in range(9)
+    ]
+    assert by_producer(phase, producers).leaks
+    group = by_producer(phase, producers, {one.producer_id for one in producers[1:]})
+    assert group.variants[1].changes["exposures_per_producer"].significant
+    assert ([arm.units for arm in group.variants], group.leaks) == ([9, 8], False)
 
 
 def test_a_server_gets_its_report_from_one_other_process(make, tmp_path):

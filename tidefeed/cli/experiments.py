@@ -52,6 +52,14 @@ def experiments(
     every_phase: Annotated[
         bool, typer.Option("--all", help="Also the phases before an experiment's settings changed.")
     ] = False,
+    producers: Annotated[
+        typer.FileText | None,
+        typer.Option(
+            encoding="utf-8-sig",
+            errors="replace",
+            help="Only the producers in this file, one a line.",
+        ),
+    ] = None,
     kafka: KafkaOption = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
@@ -60,7 +68,8 @@ def experiments(
     from tidefeed.experiments.readouts import report
 
     with _opened(data, load_config(config, kafka={"brokers": kafka})) as (_, log):
-        made = report(log, every_phase)
+        group = set(producers.read().splitlines()) if producers else None
+        made = report(log, every_phase, group)
     return print_json(made) if as_json else findings.print_report(made)
 
 

@@ -45,6 +45,12 @@ def _print_readout(readout: "Readout") -> None:
         results.print(
             f"{readout.switched:,} changed variant at a login, and count under their first."
         )
+    if readout.leaks:
+        results.print(
+            "One variant has taken exposure from the other, which a full launch could not do. "
+            "Unless that is chance, the models have learned from the split, and the changes "
+            "below are overstated."
+        )
     control, *others = readout.variants
     for arm in (arm for arm in others if arm.changes):
         rows = [

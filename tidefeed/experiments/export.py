@@ -25,7 +25,7 @@ COLUMNS = {
     "models": "VARCHAR[]",
     "position": "INTEGER",
     "item_id": "VARCHAR",
-    "source": "VARCHAR",
+    "sources": "VARCHAR[]",
     "score": "DOUBLE",
     "probability": "DOUBLE",
     "pool": "VARCHAR[]",
@@ -90,7 +90,7 @@ def rows_of(slate: LoggedSlate, has_impressions: bool) -> Iterator[dict[str, Any
         yield common | {
             "position": index + 1,
             "item_id": served.items[index],
-            "source": served.sources[index],
+            "sources": served.sources[index].split(),
             "score": served.scores[index],
             "probability": 1 / len(pool) if pool else None,
             "pool": pool,

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -93,6 +93,7 @@ class Readout(Struct, frozen=True):
     variants: list[Arm]  # the control first
     switched: int = 0  # users who met another variant later, by logging in
     producers: list[Producer] = []  # the most exposed first
+    leaks: bool = False  # one arm has taken exposure from the other, so changes are overstated
 
 
 class Report(Struct, frozen=True):
@@ -100,15 +101,15 @@ class Report(Struct, frozen=True):
     experiments: list[Readout]
 
 
-def report(log: SlateLog, every_phase: bool = False) -> Report:
-    """By default, each experiment since its settings last changed."""
+def report(log: SlateLog, every_phase: bool = False, group: Container[str] | None = None) -> Report:
+    """By default, each experiment since its settings last changed, and for all producers."""
     phases = sorted(log.phases, key=lambda phase: (phase.name, phase.last))
     if not every_phase:
         phases = list({phase.name: phase for phase in phases}.values())
     readouts = [
         by_user(phase, users_of(log, phase))
         if phase.design.by == "user"
-        else by_producer(phase, producers_of(log, phase))
+        else by_producer(phase, producers_of(log, phase), group)
         for phase in phases
     ]
     return Report(time.time(), readouts)
@@ -163,7 +164,10 @@ def producers_of(log: SlateLog, phase: Phase) -> list[Producer]:
     ]
 
 
-def by_producer(phase: Phase, producers: list[Producer]) -> Readout:
+def by_producer(
+    phase: Phase, producers: list[Producer], group: Container[str] | None = None
+) -> Readout:
+    producers = [one for one in producers if group is None or one.producer_id in group]
     figures = [[getattr(one, metric) for metric in PRODUCER_METRICS] for one in producers]
     outcomes = np.array(figures, float).reshape(-1, len(PRODUCER_METRICS))
     keys, arms = [f"{metric}_per_producer" for metric in PRODUCER_METRICS], list[Arm]()
@@ -173,7 +177,10 @@ def by_producer(phase: Phase, producers: list[Producer]) -> Readout:
         changes = by_shuffling(outcomes, own) if means and arms and arms[0].units else []
         named = dict(zip(keys, means, strict=False)), dict(zip(keys, changes, strict=False))
         arms.append(Arm(name, phase.design.shares[name], int(own.sum()), *named))
-    return _readout(phase, arms, producers=sorted(producers, key=lambda one: -one.exposures))
+    # For all producers at once, no ranker can change the mean exposure: the places are the same.
+    exposure = arms[1].changes.get("exposures_per_producer") if group is None else None
+    ranked = sorted(producers, key=lambda one: -one.exposures)
+    return _readout(phase, arms, producers=ranked, leaks=bool(exposure and exposure.significant))
 
 
 def _control_first(shares: Mapping[str, float]) -> list[str]:
