@@ -1,17 +1,19 @@
 """A `forget` reaches the log and the files, and an export shows what is held."""
 
+import gc
 import json
 import random
 import shutil
 from itertools import pairwise
 
 import pytest
-from processes import wait_for
+from processes import Server, wait_for
 from scenes import START, act, item, medley, shown, tastes
 from traces import ANN, DEVICE, SECRET, ann_visits, forget, merge, rows_in, traces
 from typer.testing import CliRunner
 
 import tidefeed
+from tidefeed.backups import back_up, restore
 from tidefeed.cli import app
 from tidefeed.engine import Engine
 from tidefeed.streams import segments
@@ -50,6 +52,24 @@ def test_an_erasure_survives_a_crash(rec, tmp_path):
     assert traces(tmp_path / "crashed")
     tidefeed.Recommender(tmp_path / "crashed").close()
     assert traces(tmp_path / "crashed") == []
+
+
+def test_a_server_erases_by_itself_and_a_backup_beside_it_is_clean(tmp_path):
+    with tidefeed.Recommender(tmp_path / "data") as rec:
+        ann_visits(rec)
+    with Server(tmp_path / "data", storage_erase_seconds=0.1) as server:
+        server.ready().ok("/v1/events", [act("bob", "a"), forget(ANN)])
+        server.wait_for(lambda: not traces(server.data))
+        back_up(server.data, tmp_path / "backup.zip")
+    assert restore(tmp_path / "backup.zip", tmp_path / "copy").users == 1
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_recommender_that_is_dropped_unclosed_lets_go_of_its_folder(tmp_path):
+    tidefeed.Recommender(tmp_path).ingest([act(ANN, "a"), forget(ANN)])
+    gc.collect()
+    tidefeed.Recommender(tmp_path).close()
+    assert traces(tmp_path) == []
 
 
 def test_a_workers_state_is_cleared_too(tmp_path):

@@ -24,13 +24,22 @@ from tidefeed.config import Config, ConfigSource, load_config
 from tidefeed.errors import InputError, StorageError
 from tidefeed.recommender import Recommender
 from tidefeed.state.folders import claimed, replacing_contents
+from tidefeed.state.memory import stored_notes
 from tidefeed.state.store import FORMAT_VERSION, UPKEEP, Changes, Store, require_format
 from tidefeed.state.versions import SUFFIX
 from tidefeed.streams.disk import replacing, storage_errors
 from tidefeed.streams.events import Forget
 from tidefeed.streams.forgotten import Erasures, Ledger, cuts_of, without_forgotten
 from tidefeed.streams.log import LocalLog, held_still
-from tidefeed.streams.records import Erased, Part, Record, decode_record, encode_record, hash_id
+from tidefeed.streams.records import (
+    Erased,
+    Part,
+    Record,
+    decode_record,
+    encode_record,
+    hash_id,
+    shared_log_of,
+)
 from tidefeed.streams.segments import framed
 
 _SUMMARY = "backup.json"
@@ -66,6 +75,8 @@ def back_up(folder: Folder, file: Folder, advance: Advance = lambda _: None) -> 
         opened.enter_context(held_still(folder / "log"))
         # The state first: beside a running writer, the log must be the newer of the two.
         store = opened.enter_context(closing(Store(folder / "state", read_only=True)))
+        if (notes := stored_notes(store)) and shared_log_of(notes.marks):
+            raise StorageError(f"{folder} has joined a cluster, which has snapshots instead")
         log = LocalLog(folder / "log", read_only=True)
         summary = Backup(FORMAT_VERSION, time.time(), store.position, log.end)
         with replacing(file) as output, zipfile.ZipFile(output, "w") as archive:

@@ -3,10 +3,9 @@
 import logging
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
-
-from tidefeed.errors import StorageError
 
 logger = logging.getLogger(__name__)
 
@@ -16,10 +15,13 @@ Piece = TypeVar("Piece")
 
 
 class Chore:
-    """Runs `work` a while after it is asked for, so that one run serves many askers."""
+    """Runs a method a while after it is asked for, so that one run serves many askers.
+
+    The method's owner is not kept alive, so one that is dropped unclosed lets go of its folder.
+    """
 
     def __init__(self, work: Callable[[], None], delay: float) -> None:
-        self._work, self._delay, self._took = work, delay, 0.0
+        self._work, self._delay, self._took = weakref.WeakMethod(work), delay, 0.0
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._is_wanted = False
         self._thread: threading.Thread | None = None
@@ -39,14 +41,18 @@ class Chore:
         if thread is not None:
             thread.join()
         if self._take():
-            self._work()
+            self._do()
+
+    def _do(self) -> None:
+        if work := self._work():
+            work()
 
     def _run(self) -> None:
         while not self._closing.wait(max(self._delay, REST * self._took)) and self._take():
             began = time.monotonic()
             try:
-                self._work()
-            except StorageError as error:
+                self._do()
+            except Exception as error:
                 logger.error("erasure is not complete, and will be tried again: %s", error)
                 self.ask()
             self._took = time.monotonic() - began

@@ -9,7 +9,9 @@ import threading
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
+from io import FileIO
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -44,7 +46,8 @@ class LocalLog:
         self._folder, self._limits = folder, limits or Storage()
         self._segment_bytes = min(SEGMENT_BYTES, self._limits.log_gigabytes * 1e9 / 10)
         self._appending, self._syncing = threading.Lock(), threading.Lock()
-        self._file, self._failure, self._has_remains = -1, "it is read-only", False
+        self._file: FileIO | None = None
+        self._failure, self._has_remains = "it is read-only", False
         self._day, self.ledger = 0.0, Ledger(folder)
         with storage_errors("open", folder):
             if not read_only and not Segment.all_in(folder):
@@ -72,12 +75,12 @@ class LocalLog:
         if self._size >= 2 * self._segment_bytes or self._day != time.time() // DAY:
             self.sync()
         with self._appending, storage_errors("write to", self._folder):
-            self._require_writable()
+            file = self._writable()
             if self._has_remains:
-                os.ftruncate(self._file, self._size)
+                os.ftruncate(file, self._size)
             self._has_remains, written = True, 0
             while written < len(data):
-                written += os.pwrite(self._file, data[written:], self._size + written)
+                written += os.pwrite(file, data[written:], self._size + written)
             self.end, self._size = self.end + len(records), self._size + written
             self._has_remains = False
         if sync:
@@ -187,9 +190,9 @@ class LocalLog:
 
     def close(self) -> None:
         with self._syncing, self._appending, storage_errors("close", self._folder):
-            file, self._file, self._failure = self._file, -1, "it is closed"
-            if file >= 0:
-                os.close(file)
+            self._failure = "it is closed"
+            if self._file:
+                self._file.close()
 
     def _or_first(self, start: int | None) -> int:
         return self.start if start is None else start
@@ -201,8 +204,8 @@ class LocalLog:
         for segment in self._segments[:-1]:
             self._weigh(segment)
         self.ledger.tidy(self.end)
-        self._file, self._failure = os.open(self._segments[-1].path, os.O_WRONLY), ""
-        found = os.fstat(self._file)
+        self._file, self._failure = FileIO(self._segments[-1].path, "r+"), ""
+        found = self._segments[-1].path.stat()
         self._day = found.st_mtime // DAY
         self._has_remains = found.st_size > self._size  # of a write that was cut short
 
@@ -210,14 +213,14 @@ class LocalLog:
         found = segment.path.stat()
         self._sealed[segment.first] = found.st_size, found.st_mtime
 
-    def _require_writable(self) -> None:
-        if self._failure:
+    def _writable(self) -> int:
+        if self._failure or not self._file:
             raise StorageError(f"cannot write to {self._folder}: {self._failure}")
+        return self._file.fileno()
 
     def _fsync(self) -> None:
-        self._require_writable()
         try:
-            os.fsync(self._file)
+            os.fsync(self._writable())
         except OSError as error:
             # The kernel may have dropped the pages, and a second try would then report success.
             self._failure = f"a sync failed ({error}); open the folder again"
@@ -225,14 +228,14 @@ class LocalLog:
 
     def _seal(self) -> None:
         if self._has_remains:
-            os.ftruncate(self._file, self._size)
+            os.ftruncate(self._writable(), self._size)
         self._fsync()
         self._weigh(self._segments[-1])
         segment = Segment(self._folder, self.end)
-        file = os.open(segment.path, os.O_WRONLY | os.O_CREAT, 0o666)
-        os.close(self._file)
-        self._file, self._size, self._has_remains = file, 0, False
+        full, self._file = cast(FileIO, self._file), FileIO(segment.path, "w")
+        self._size, self._has_remains = 0, False
         self._segments.append(segment)
+        full.close()
         sync_path(self._folder)
 
     def _scrub(self, segment: Segment, end: int, cuts: Cuts) -> None:
