@@ -55,10 +55,13 @@ class Learner:
     def __init__(self, memory: Memory, describe: Describer) -> None:
         self._memory, self._describe_slate = memory, describe
         self._retainer = Retainer(memory)
+        self._doomed: list[int] = []  # the serials of forgotten users who are still in the tables
         self._adopt(memory.notes.settings)
 
     def learn(self, part: Step) -> tuple[int, int]:
         """Returns how many of users' events the part added, and how many it repeated."""
+        if self._doomed and not isinstance(part, Forget):
+            self.finish_erasing()
         match part:
             case Activity():
                 return self._activity(part)
@@ -91,6 +94,12 @@ class Learner:
                 assert_never(part)
         self._retainer.tend()
         return int(isinstance(part, Item | User | Merge | Forget)), 0
+
+    def finish_erasing(self) -> None:
+        """A search of the tables takes milliseconds, so one serves a whole run of forgets."""
+        if self._doomed:
+            self._erase(self._doomed)
+            self._doomed = []
 
     def _activity(self, activity: Activity) -> tuple[int, int]:
         memory, rows = self._memory, activity.rows
@@ -275,7 +284,7 @@ class Learner:
         memory.forgotten.append([user_id, *profile.aliases, *profile.former_aliases])
         memory.store.shred()
         if slot != NOBODY:
-            self._erase([int(people.row(slot)["serial"]), *profile.serials])
+            self._doomed += [int(people.row(slot)["serial"]), *profile.serials]
             for name in (*profile.aliases, user_id):
                 people.redirect(name, None)
             people.save_profile(user_id, None)

@@ -39,14 +39,18 @@ class Notes(msgspec.Struct):
     roster: Roster = msgspec.field(default_factory=Roster)
 
 
+def stored_notes(store: Store) -> Notes | None:
+    stored = store.get(_NOTES)
+    return msgspec.msgpack.decode(stored, type=Notes) if stored else None
+
+
 class Memory:
     def __init__(self, folder: Path, config: Config, read_only: bool) -> None:
         check_options(config.training)
         options_of(config.ranker)
         first_settings = Settings.of(config)
         self.store = Store(folder, read_only, config.storage)
-        stored = self.store.get(_NOTES)
-        self.notes = msgspec.msgpack.decode(stored, type=Notes) if stored else Notes(first_settings)
+        self.notes = stored_notes(self.store) or Notes(first_settings)
         self.catalogue = Catalogue(self.store)
         self.slates = Slates(self.store, self.catalogue)
         self.tables = arrays.load_tables(self.store, len(self.catalogue))
