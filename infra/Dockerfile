@@ -4,7 +4,7 @@ FROM python:3.11-slim
 
 COPY pyproject.toml README.md LICENSE /source/
 COPY tidefeed /source/tidefeed
-RUN pip install --no-cache-dir /source && rm -r /source \
+RUN pip install --no-cache-dir "/source[all]" && rm -r /source \
     && useradd --uid 10001 --create-home tidefeed \
     && install -d -o tidefeed /data
 
