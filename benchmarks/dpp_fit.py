@@ -42,7 +42,9 @@ def recover(alpha, sigma, slates):
             about = {"user_id": visit.user_id, "slate_id": slate.slate_id, "timestamp": shop.now}
             clicks = [{"item_id": item, **about} for item in ids[taken].tolist()]
             shop.browse(visit)  # which keeps the vectors to the shop's real structure
-            live.commit([pack(validate(clicks + shop.due_events())[0], shop.now)], sync=False)
+            # Without a slate id of its own, an unaided click would be joined to the slate.
+            unaided = [event | {"slate_id": "search"} for event in shop.due_events()]
+            live.commit([pack(validate(clicks + unaided)[0], shop.now)], sync=False)
         with (
             open_origin(live.folder, live.config) as origin,
             open_slate_log(origin.records(), live.config) as log,

@@ -27,7 +27,7 @@ LogOption = Annotated[Path | None, typer.Option("--data", help="The folder that 
 def slates(
     data: LogOption = None,
     out: Annotated[
-        Path | None, typer.Option(help="A .parquet or JSON Lines file. By default, stdout.")
+        Path | None, typer.Option(help="A .parquet or .jsonl file. By default, stdout.")
     ] = None,
     kafka: KafkaOption = None,
     config: ConfigOption = None,
@@ -36,6 +36,8 @@ def slates(
     """Export what was served and shown, and what users did with it: a row for each item."""
     from tidefeed.experiments import export
 
+    if out is not None and out.suffix.lower() not in (".parquet", ".jsonl", ".ndjson"):
+        raise InputError(f"--out takes a name that ends in .parquet or .jsonl, not {out.name!r}")
     with _opened(data, load_config(config, kafka={"brokers": kafka})) as (_, log):
         if out is None:
             export.write_lines(log, sys.stdout.buffer)

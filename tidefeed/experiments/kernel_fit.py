@@ -82,8 +82,8 @@ def fit_kernel(
         sigma=round(found.sigma.mean, 3),
     )
     caveats = sorted(understudy.caveats)
-    if (found.sigma.stderr or np.inf) > VAGUE * found.sigma.mean and found.alpha.mean:
-        caveats.append(_VAGUE)
     proven = settings if found.p_value < 1 - CONFIDENCE else None
+    if proven and (found.sigma.stderr or np.inf) > VAGUE * found.sigma.mean:
+        caveats.append(_VAGUE)
     figures = found.alpha, found.sigma, found.gain, found.p_value
     return KernelFit(len(rows), pairs, *figures, proven, caveats)
