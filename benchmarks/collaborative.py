@@ -86,7 +86,7 @@ def compare(figures):
 
 
 @app.command()
-def dice(log: Path, seeds: int = 5, steps: int = 1000):
+def dice(log: Path, seeds: int = 5, steps: int = 1500):
     """NDCG@10 on the popularity-flattened split. A seed draws the tests too."""
     corpus, budget = read(log), Budget(steps, TO_CONVERGENCE.seconds)
     figures = {}

@@ -217,7 +217,7 @@ def test_dices_curriculum_shrinks_alpha_and_the_margin_after_each_pass():
     model = dice.Dice(Histories(CLUBS), HELD, options_for("dice", {"width": 8}))
     for _ in range(2):
         list(model.losses(next(model.stages()), np.random.default_rng(0)))
-    assert (model.alpha, model.margin) == pytest.approx((0.081, 0.81))
+    assert (model.alpha, model.margin) == pytest.approx((0.081, 0.081))
 
 
 def test_the_weight_of_conformity_is_a_dial_for_popularity():

@@ -154,7 +154,7 @@ class DiceOptions(PooledOptions):
     beta: Amount = 0.01  # on the discrepancy
     discrepancy: Literal["dcor", "l1", "l2"] = "dcor"
     negatives: Literal["pnsm", "uniform"] = "pnsm"
-    margin: Amount = 1.0  # in mean counts of an item
+    margin: Amount = 0.1  # in mean counts of an item
     decay: Share = 0.9  # of `alpha` and `margin`, after each pass
 
     def __post_init__(self) -> None:

@@ -52,6 +52,8 @@ class Dice(Pooled):
         self.usual = nn.Parameter(torch.zeros(options.width))  # what all users share
         self.sampler = PopularitySampler(self.pool, self.training_items)
         self.alpha, self.margin = options.alpha, options.margin
+        cells = histories.users * len(self.known) + histories.items
+        self._cells = np.sort(cells[histories.wanted & (histories.rows < events)])
 
     def vectors(self, items: Array) -> Tensor:
         return self.rows(self.inputs, items)
@@ -78,7 +80,7 @@ class Dice(Pooled):
             interest, conformity, self.tensor(counts[wanted, None] < counts[rivals])
         )
         clicks = softplus(-interest - conformity)
-        is_negative = self.tensor(~self.touched(bags, wanted, rivals))
+        is_negative = self.tensor(~self._has_met(bags.users, rivals))
         losses = ((clicks + self.alpha * causal) * is_negative).flatten()
         loss = self.curriculum.mean(losses, torch.expm1(-clicks).flatten())
         if self.options.beta:
@@ -86,3 +88,9 @@ class Dice(Pooled):
                 apart = DISCREPANCIES[self.options.discrepancy](*rows.chunk(2, dim=1))
                 loss = loss + self.options.beta * apart
         return loss
+
+    def _has_met(self, users: Array, items: Array) -> Array:
+        """A popular negative is often one that the user wanted at some other time."""
+        cells = users[:, None] * len(self.known) + items
+        is_met: Array = self._cells.take(np.searchsorted(self._cells, cells), mode="clip") == cells
+        return is_met

@@ -175,9 +175,9 @@ class Pooled(Model):
         return Bags(histories.users[places], items, visit_shares(weights))
 
     def touched(self, bags: Bags, wanted: Array, rivals: Array) -> Array:
-        """Whether each rival, shared or a bag's own, is in the bag or is its target."""
+        """[bags, rivals]: whether the rival is in the bag, or is its target."""
         own = np.column_stack([bags.items, wanted]).astype(np.int32)
-        touched = np.zeros((len(wanted), rivals.shape[-1]), bool)
+        touched = np.zeros((len(wanted), len(rivals)), bool)
         for column in own.T:
             touched |= column[:, None] == rivals.astype(np.int32)
         return touched
