@@ -7,7 +7,7 @@ import pytest
 from planted import corpus_of, critics, ring, walks
 from typer.testing import CliRunner
 
-from tidefeed import InputError
+from tidefeed import InputError, TrainingError
 from tidefeed.cli import app
 from tidefeed.cli.model_options import model_names, model_options
 from tidefeed.config import Config, Training
@@ -205,3 +205,11 @@ def test_the_flat_split_tests_popular_items_no_more_than_others():
     assert 0.6 < np.mean(tested <= 150) / np.mean(tested > 150) < 1.5
     assert (split.tests % 10 >= 8).all()
     assert (split.known.times % 10 < 8).all()
+
+
+def test_a_model_that_cannot_train_is_left_out_of_a_comparison(letters):
+    chosen = "--option", "slim.explicit=true", "--json", "--model"
+    reports = json.loads(evaluate(letters, *chosen, "slim,item-knn"))["models"]
+    assert [one["model"] for one in reports] == ["item-knn"]
+    with pytest.raises(TrainingError, match="needs ratings"):
+        evaluate(letters, *chosen, "slim")

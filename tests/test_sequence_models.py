@@ -8,7 +8,7 @@ import torch
 from planted import corpus_of, walks
 from torch.nn import functional
 
-from tidefeed.models.trained import Budget, Options, Weights, item_vectors, layers, tokenise
+from tidefeed.models.trained import Budget, SequenceOptions, Weights, item_vectors, layers, tokenise
 from tidefeed.models.trained.histories import NOWHERE, Histories
 from tidefeed.models.trained.packing import Form, pack
 from tidefeed.models.trained.ranking import MOST_RIVALS, Holdout
@@ -16,7 +16,7 @@ from tidefeed.models.trained.samplers import NegativeSampler, WindowSampler
 from tidefeed.models.trained.sequence import Bert4Rec, SasRec
 from tidefeed.models.trained.trainer import fit
 
-SMALL = Options(width=32, blocks=1)
+SMALL = SequenceOptions(width=32, blocks=1)
 
 
 def busy_corpus():
@@ -42,7 +42,7 @@ def live_context(histories, place, length):
 
 
 def reference_query(weights, user_tokens, vectors, actions):
-    arrays, form = weights.arrays, Options(**weights.metadata)
+    arrays, form = weights.arrays, SequenceOptions(**weights.metadata)
 
     def norm(x, name):
         x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
@@ -80,7 +80,7 @@ def random_model(kind, histories, options):
 @pytest.mark.parametrize("kind", [SasRec, Bert4Rec])
 @torch.no_grad()
 def test_packed_batches_equal_the_stated_pass_over_each_live_context(kind, two_tower):
-    corpus, options = busy_corpus(), Options(length=5, width=8, two_tower=two_tower)
+    corpus, options = busy_corpus(), SequenceOptions(length=5, width=8, two_tower=two_tower)
     histories, items = Histories(corpus), np.arange(31)
     model = random_model(kind, histories, options)
     weights = Weights(kind.__name__.lower(), model.export(), vars(options))
@@ -97,7 +97,7 @@ def test_packed_batches_equal_the_stated_pass_over_each_live_context(kind, two_t
 @pytest.mark.parametrize("two_tower", [False, True])
 @torch.no_grad()
 def test_targets_that_share_a_window_are_predicted_as_if_alone(two_tower):
-    histories, options = Histories(busy_corpus()), Options(30, width=8, two_tower=two_tower)
+    histories, options = Histories(busy_corpus()), SequenceOptions(30, width=8, two_tower=two_tower)
     model, items = random_model(SasRec, histories, options), np.arange(1, 31)
     sampler = WindowSampler(histories, histories.wanted & histories.has_past, 30)
     (windows,) = sampler.shared(np.random.default_rng(0), 1000)

@@ -13,13 +13,13 @@ from planted import corpus_of, ring, walks
 from processes import ROOT
 
 from tidefeed import InputError, StorageError, TrainingError
-from tidefeed.models.trained import Budget, Options, Weights, loop, plan
+from tidefeed.models.trained import Budget, SequenceOptions, Weights, loop, plan
 from tidefeed.models.trained.corpus import ACTION_COUNT, NEGATIVE_ACTIONS
 from tidefeed.models.trained.histories import Histories
 from tidefeed.models.trained.trainer import fit, score, scoring
 from tidefeed.streams.actions import ACTIONS
 
-SMALL = Options(width=32, blocks=1)
+SMALL = SequenceOptions(width=32, blocks=1)
 RING, HELD = ring(), 1300
 every_model = pytest.mark.parametrize("name", ["sasrec", "bert4rec"])
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -182,7 +182,7 @@ def test_a_warm_start_that_cannot_improve_returns_the_previous_weights():
 
 def test_weights_of_another_form_are_not_started_from():
     assert not train(steps=1, previous=trained("bert4rec").weights).warm
-    assert not train(steps=1, previous=trained("sasrec").weights, options=Options()).warm
+    assert not train(steps=1, previous=trained("sasrec").weights, options=SequenceOptions()).warm
 
 
 def test_a_run_that_diverges_is_refused(monkeypatch):
@@ -214,7 +214,7 @@ def test_weights_that_are_not_finite_rank_last_and_do_not_load(tmp_path):
         (lambda: corpus_of([0, 1], [1]), "as many users"),
         (lambda: corpus_of([0], [1], item_tokens=np.zeros((1, 4))), "needs 2 rows"),
         (lambda: corpus_of([0], [1], item_embeddings=np.full((2, 1), np.inf)), "not finite"),
-        (lambda: Options(width=63), "multiple of the 2 attention heads"),
+        (lambda: SequenceOptions(width=63), "multiple of the 2 attention heads"),
         (lambda: Budget(seconds=0), "seconds must be above 0"),
     ],
 )

@@ -6,7 +6,7 @@ from planted import ring
 
 from tidefeed.models import nearest
 from tidefeed.models.online.blend import LESSON
-from tidefeed.models.trained import Budget, History, Options, trainer
+from tidefeed.models.trained import Budget, History, SequenceOptions, trainer
 from tidefeed.models.trained.histories import Histories
 from tidefeed.state.live_model import LiveModel
 from tidefeed.training.candidates import equip
@@ -18,7 +18,7 @@ def test_the_live_forward_pass_equals_the_trained_one(name, two_tower):
     rng, users, visits = np.random.default_rng(0), 60, 20
     traits = rng.integers(0, 4, (users, 8)).astype(np.uint16)
     corpus = ring(users, 40, visits, actions=rng.integers(0, 6, users * visits), user_tokens=traits)
-    options = Options(two_tower=two_tower)
+    options = SequenceOptions(two_tower=two_tower)
     weights = trainer.fit(name, corpus, len(corpus), Budget(steps=20), options=options).weights
     numbers, places = np.arange(41), np.array([1, 2, 7, 16, 19])  # all of the first user
     with trainer.scoring(weights, Histories(corpus), numbers[1:]) as scorer:

@@ -23,7 +23,7 @@ from tidefeed.cli.evaluate_rankers import evaluate_rankers, require_fit_for_rank
 from tidefeed.cli.model_options import model_names, model_options
 from tidefeed.config import Config, load_config
 from tidefeed.config.ranker import RANKER_NAMES
-from tidefeed.errors import InputError
+from tidefeed.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
     from tidefeed.models.trained import Progress
@@ -93,13 +93,18 @@ def evaluate(
     trial = ColdTrial(dataset, category) if split == "cold" else Trial(dataset, split or "last")
     reports: list[Any] = []
     for number, (name, options) in enumerate(chosen.items(), 1):
-        with _training_status(f"{name} ({number} of {len(chosen)})") as show:
-            report, lists = trial.evaluate(name, options, conformity, show)
-        reports.append(report)
+        try:
+            with _training_status(f"{name} ({number} of {len(chosen)})") as show:
+                report, lists = trial.evaluate(name, options, conformity, show)
+            reports.append(report)
+        except TrainingError as error:
+            if not reports and number == len(chosen):
+                raise
+            notices.print(f"{name} is left out: {error}")
     if predictions:
         _write(predictions, msgspec.json.Encoder().encode_lines(lists))
     if as_json:
-        return print_json({"models": reports} if len(reports) > 1 else report)
+        return print_json({"models": reports} if len(chosen) > 1 else report)
     return _print_cold(reports) if split == "cold" else _print_reports(reports)
 
 

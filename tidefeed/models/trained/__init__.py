@@ -6,7 +6,7 @@ The names here need only numpy and safetensors, so a serving process can use the
 
 from tidefeed.models.trained.content import TOKENS, item_vectors, tokenise
 from tidefeed.models.trained.corpus import Corpus
-from tidefeed.models.trained.options import ModelOptions, Options
+from tidefeed.models.trained.options import ModelOptions, SequenceOptions
 from tidefeed.models.trained.plan import Budget, Fitted, Progress
 from tidefeed.models.trained.ranking import Score
 from tidefeed.models.trained.reader import History, Reader, Reading
@@ -21,11 +21,11 @@ __all__ = [
     "Fitted",
     "History",
     "ModelOptions",
-    "Options",
     "Progress",
     "Reader",
     "Reading",
     "Score",
+    "SequenceOptions",
     "Weights",
     "item_vectors",
     "options_for",

@@ -28,14 +28,14 @@ from torch.nn import functional
 
 from tidefeed.models.trained.corpus import ACTION_COUNT
 from tidefeed.models.trained.layers import dropout, pad_rows
-from tidefeed.models.trained.options import Options
+from tidefeed.models.trained.options import SequenceOptions
 
 INPUT_DROPOUT = 0.4
 DROPOUT = 0.2
 
 
 class Backbone(nn.Module):
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: SequenceOptions) -> None:
         super().__init__()
         self.actions = nn.Parameter(torch.zeros(ACTION_COUNT, options.width))
         self.marker = nn.Parameter(0.1 * torch.randn(options.width))
@@ -52,7 +52,7 @@ class Backbone(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: SequenceOptions) -> None:
         super().__init__()
         width, self.heads = options.width, options.heads
         self.attention_norm, self.feed_norm = nn.LayerNorm(width), nn.LayerNorm(width)

@@ -44,9 +44,7 @@ class GradientOptions(ModelOptions):
 
 
 @dataclass(frozen=True)
-class Options(GradientOptions):
-    """Of the sequence models."""
-
+class SequenceOptions(GradientOptions):
     length: Length = 16  # distinct items in a context
     width: Width = 64
     blocks: Annotated[int, 1, 16] = 2
@@ -131,7 +129,7 @@ class FmOptions(PooledOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class TowerOptions(PooledOptions):
-    gain: Positive = 4.0
+    gain: Positive = 4.0  # on the pooled vectors, which have unit length
     dropout: Dropout = 0.2
 
 

@@ -32,8 +32,8 @@ def _pooled(model: str, form: type[ModelOptions], reader: str) -> Kind:
 
 
 MODELS = {
-    "sasrec": Kind("sequence.SasRec", options.Options),
-    "bert4rec": Kind("sequence.Bert4Rec", options.Options),
+    "sasrec": Kind("sequence.SasRec", options.SequenceOptions),
+    "bert4rec": Kind("sequence.Bert4Rec", options.SequenceOptions),
     "user-knn": _solved("user_knn", options.UserKnnOptions, "UserKnnReader"),
     "item-knn": _solved("item_knn", options.KnnOptions, "ItemKnnReader"),
     "slim": _solved("slim", options.SlimOptions, "SlimReader", "sklearn"),

@@ -14,7 +14,7 @@ from tidefeed.models.trained.histories import Histories
 from tidefeed.models.trained.item_tower import ItemTower
 from tidefeed.models.trained.layers import softmax_loss
 from tidefeed.models.trained.model import Model, Stage
-from tidefeed.models.trained.options import Options
+from tidefeed.models.trained.options import SequenceOptions
 from tidefeed.models.trained.packing import Form, Packed, pack
 from tidefeed.models.trained.ranking import Scorer, columns_of
 from tidefeed.models.trained.samplers import NegativeSampler, Windows, WindowSampler
@@ -31,9 +31,9 @@ class SasRec(Model):
     """Causal attention: every position predicts the item after it."""
 
     causal: ClassVar[bool] = True
-    options: Options
+    options: SequenceOptions
 
-    def __init__(self, histories: Histories, events: int, options: Options) -> None:
+    def __init__(self, histories: Histories, events: int, options: SequenceOptions) -> None:
         super().__init__(histories, events, options)
         self._form = Form(options.length, self.causal, options.two_tower)
         self.items = ItemTower(histories.corpus, options.width, options.two_tower)

@@ -36,6 +36,7 @@ def fit(
     kind, options = kind_of(name), options or options_for(name)
     require_extra(name, kind.library)
     _require_row(corpus, holdout_from)
+    code(kind.trainer)  # importing a library is no part of the budget
     clock = Clock(budget or Budget(), progress)
     events = min(holdout_from, _most_events(corpus, options, clock.budget))
     corpus = corpus.select(slice(holdout_from - events, None))
