@@ -20,13 +20,13 @@ GROUPS, SIZE = 6, 12
 BOTH = {"models": ["sasrec", "ials"], "steps": 40}
 
 
-def clubs(users=300, seed=0, visits=6):
+def clubs(users=300, seed=0, visits=6, size=SIZE):
     """Each user keeps to one group of items."""
     rng = np.random.default_rng(seed)
     return [
         act(f"u{seed}-{user}", f"{user % GROUPS}-{name}", timestamp=START + 60 * user + step)
         for user in range(users)
-        for step, name in enumerate(rng.permutation(SIZE)[:visits])
+        for step, name in enumerate(rng.permutation(size)[:visits])
     ]
 
 
@@ -77,7 +77,8 @@ def test_a_model_that_kills_the_trainer_does_not_stop_the_next(make, monkeypatch
 
 
 def test_every_model_serves_a_new_user_and_a_new_item(make, in_process):
-    rec = make(training={"models": list(MODELS), "steps": 2})
+    every = {"default": {"sources": list(MODELS)}}
+    rec = make(training={"models": list(MODELS), "steps": 2}, placements=every)
     rec.ingest(item(f"{g}-{n}", categories=[g]) for g, n in np.ndindex(GROUPS, SIZE))
     rec.ingest(
         act(one["user_id"], one["item_id"], "rating", value=1 + n % 5)
@@ -199,13 +200,26 @@ def test_every_lesson_of_a_long_batch_is_studied(both):
     assert memory.models.roster.trust.lessons - studied == memory.totals["lessons"] - made
 
 
-def test_the_stream_withdraws_trust_that_is_misplaced(both):
-    weights = both.engine.memory.models.seats["ials"].weights
-    weights[:] = [-4, 0, 0, 0, 0, 0]
-    both.ingest([act("me", "2-1"), act("me", "2-2")])
-    assert ids(both.recommend("me", record=False))[0][0] != "2"
-    both.ingest(clubs(150, seed=5))
-    assert ids(both.recommend("me", record=False))[0][0] == "2"
+def test_the_stream_withdraws_trust_that_is_misplaced(make, in_process):
+    rec = make(training={"models": ["ials"]})
+    rec.ingest(clubs())
+    rec.train()
+    lineup = rec.engine.memory.models
+    lineup.seats["ials"].weights[:] = [5, 0, 0, 0, 0, 0]
+    # The clubs are formed anew, across the old ones.
+    crossed = [one | {"item_id": one["item_id"][::-1]} for one in clubs(200, 5, visits=4, size=6)]
+    rec.ingest(crossed)
+    assert lineup.roster.trust.say(0) < 1
+
+
+def test_a_model_with_no_say_costs_a_request_no_reading(both):
+    seat = both.engine.memory.models.seats["ials"]
+    seat.model.reader._read, seat.weights[:] = None, 0
+    both.recommend("u0-1", record=False)
+    assert seat.model.faults == 0
+    seat.weights[blend.LIFT] = 0.3
+    both.recommend("u0-1", record=False)
+    assert seat.model.faults == 1
 
 
 def test_a_placement_can_use_one_model_alone_and_the_reasons_name_it(both):

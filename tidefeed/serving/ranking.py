@@ -20,6 +20,9 @@ from tidefeed.state.users import NOBODY
 
 NOMINEES_PER_PLACE, MOST_NOMINEES, MOST_PASSED_OVER = 3, 200, 1000
 NEWCOMERS = 8
+# With less say than the first, a model is not worth a reading. With less than the second, it could
+# not lift an item that no other source has found. The stream goes on testing it all the same.
+HEEDED, NOMINATING = 0.05, 0.2
 _NO_ITEMS = np.zeros(0, np.int32)
 # The learned weights are for a model beside the online ranker. With no such ranker, it has these.
 _ALONE = 2 * np.eye(blend.TERMS, dtype=np.float32)[blend.LIFT]
@@ -30,7 +33,7 @@ class Opinion(NamedTuple):
     model: LiveModel
     weights: Array
     history: History
-    reading: Reading
+    reading: Reading | None  # None while it is not heeded
 
 
 def consult(scope: Scope, reach: Reach, length: int) -> list[Opinion]:
@@ -40,20 +43,27 @@ def consult(scope: Scope, reach: Reach, length: int) -> list[Opinion]:
         return []
     nomination.recall(memory.work, scope.asker, scope.ties, lineup.past)
     history, opinions = history_of(lineup.past), []
-    for name, (model, weights, _) in lineup.seats.items():
-        if placement.uses(name) and (reading := model.read(history, placement.conformity)):
-            weights = weights if _has_online_sources(placement) else _ALONE
-            opinions.append(Opinion(name, model, weights, history, reading))
-    most = min(NOMINEES_PER_PLACE * length, MOST_NOMINEES // max(len(opinions) // 3, 1))
-    for opinion in opinions:
-        _nominate(scope, reach, opinion, most)
+    is_alone, seats = not _has_online_sources(placement), lineup.seats
+    most = min(NOMINEES_PER_PLACE * length, MOST_NOMINEES // max(len(seats) // 3, 1))
+    for name, (model, weights, number) in seats.items():
+        if not placement.uses(name):
+            continue
+        say, reading = lineup.roster.trust.say(number), None
+        has_other_use = name == "stein" or (name == "dice" and placement.conformity != 1)
+        if is_alone or has_other_use or say >= HEEDED:
+            if (reading := model.read(history, placement.conformity)) is None:
+                continue
+            # Under a filter the other sources may have found little.
+            if is_alone or say >= NOMINATING or len(reach.allowed):
+                _nominate(scope, reach, model, reading, most)
+        opinions.append(Opinion(name, model, _ALONE if is_alone else weights, history, reading))
     return opinions
 
 
 def newcomers(scope: Scope, reach: Reach, opinions: list[Opinion]) -> Array:
     """Items with no events yet that `stein` would have exploration try on this user."""
     for name, model, _, _, reading in opinions:
-        if name == "stein" and reading.query is not None:
+        if name == "stein" and reading and reading.query is not None:
             memory, found = scope.memory, np.empty(NEWCOMERS, np.int32)
             given = model.vectors, model.familiarity, reading.query, found
             return found[: nomination.newcomers(memory.tables, memory.work, reach, *given)]
@@ -67,7 +77,9 @@ def rank(scope: Scope, opinions: list[Opinion]) -> None:
         pool = memory.work[0]["pool"]
         items = pool["item"].take(pool["shortlist"][: pool["candidates"]])
         for name, model, weights, history, reading in opinions:
-            said = history.items, items, model.score(reading, items), model.familiarity
+            # Even unheeded, it has its share of the terms by which the ranker gives way.
+            logits = model.score(reading, items) if reading else np.zeros(len(items), np.float32)
+            said = history.items, items, logits, model.familiarity
             blend.hear(memory.models.mixings, *said, weights, 0, stages.TRAINED[name])
     stages.rank(memory.tables, memory.work, scope.asker)
     if scope.placement.conformity != 1 and _has_online_sources(scope.placement):
@@ -103,8 +115,8 @@ def _has_online_sources(placement: Placement) -> bool:
     return placement.sources is None or any(map(placement.uses, ONLINE_SOURCES))
 
 
-def _nominate(scope: Scope, reach: Reach, opinion: Opinion, most: int) -> None:
-    work, model, reading = scope.memory.work, opinion.model, opinion.reading
+def _nominate(scope: Scope, reach: Reach, model: LiveModel, reading: Reading, most: int) -> None:
+    work = scope.memory.work
     if (query := model.query_of(reading)) is not None:
         items = model.near(query, reach.allowed)
         nomination.by_vectors(work, reach, model.vectors, model.familiarity, query, items, most)
@@ -125,7 +137,7 @@ def _turn_dial(memory: Memory, dice: Opinion, items: Array) -> None:
     An item that it does not know counts as its least popular candidate does.
     """
     model, known = dice.model, dice.model.reader.knows(items)
-    if known.any() and (usual := model.read(dice.history)):
+    if known.any() and dice.reading and (usual := model.read(dice.history)):
         plain = model.score(usual, items)
         change = np.nan_to_num(model.score(dice.reading, items) - plain)
         change[~known] = change[known][model.familiarity[items[known]].argmin()]

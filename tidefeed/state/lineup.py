@@ -54,8 +54,11 @@ class Lineup:
         return [one for one in self.active(wanted).values() if one.checksum not in self._loaded]
 
     def described(self) -> list[dict[str, object]]:
-        """The kept versions, by model and newest first. `trust` is the weight of its lift."""
-        trust = {self.in_use[name]: seat.weights[blend.LIFT] for name, seat in self.seats.items()}
+        """The kept versions, by model and newest first."""
+        trust = {
+            self.in_use[name]: self.roster.trust.say(seat.number)
+            for name, seat in self.seats.items()
+        }
         return [
             {
                 "model": one.model,
@@ -64,7 +67,7 @@ class Lineup:
                 "trained": f"{datetime.fromtimestamp(one.trained_at, UTC):%FT%TZ}",
                 "events": one.events,
                 "ndcg@10": round(one.ndcg, 4),
-                "trust": round(float(trust[one.name]), 2) if one.name in trust else None,
+                "trust": round(trust[one.name], 2) if one.name in trust else None,
             }
             for one in sorted(self.roster.versions, key=lambda one: (one.model, -one.trained_at))
         ]

@@ -1,6 +1,7 @@
 """The blend's weights for the models in use, and how the stream refines them."""
 
 from collections.abc import Mapping, Sequence
+from operator import mul
 from typing import NamedTuple, Self
 
 import msgspec
@@ -43,6 +44,14 @@ class Trust(msgspec.Struct):
     def by_model(self) -> dict[str, Array]:
         table = np.frombuffer(self.weights, np.float32).reshape(-1, TERMS)
         return dict(zip(self.models, table, strict=True))
+
+    def say(self, number: int) -> float:
+        """The usual weight of a seat's lift, with the terms that vary it at their recent means."""
+        first, count = number * TERMS, blend.SCORE
+        weights = np.frombuffer(self.weights, np.float32, count, 4 * first).tolist()
+        diagonal = first * (len(self.models) * TERMS + 1)
+        overlaps = np.frombuffer(self.curvature, np.float64, count, 8 * diagonal).tolist()
+        return float(sum(map(mul, weights, overlaps)) / (overlaps[0] + 1e-9))
 
     def learn(self, seats: Sequence[Seat], mixings: Array, lessons: Array) -> None:
         """An online Newton step on the listwise loss of the one lesson, for all models jointly."""
