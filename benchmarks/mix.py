@@ -29,6 +29,7 @@ from tidefeed.training.candidates import fit_and_gate
 from tidefeed.training.material import Material
 
 WARM_SHARE, K = 0.8, 10
+COMPARED = [name for name in MODELS if name not in ("bert4rec", "stein")]
 COLUMNS = "user_id::text, item_id::text, event_type, timestamp / 1000"
 
 
@@ -79,9 +80,7 @@ def changes_to(default, names):
 
 def main(
     log: Annotated[Path, typer.Argument(help="Parquet, by time, with timestamps in ms.")],
-    models: str = ",".join(
-        name for name in MODELS if name != "stein"
-    ),  # these logs have no content
+    models: str = ",".join(COMPARED),
     default: str = ",".join(Training().models),
     steps: int = 800,
     sequence_steps: int = 2500,

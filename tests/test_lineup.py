@@ -8,6 +8,7 @@ from refreshes import launch_here, trust
 from scenes import START, act, ids, item, medley
 
 import tidefeed
+from tidefeed.config import load_config
 from tidefeed.config.training import MODEL_NAMES
 from tidefeed.models.online import blend
 from tidefeed.models.trained import MODELS, trainer
@@ -58,6 +59,11 @@ def reopened(rec, **config):
 def test_the_settings_name_every_model():
     assert set(MODELS) == set(MODEL_NAMES)
     assert len(MODEL_NAMES) <= blend.MOST_VOICES
+
+
+def test_a_variable_can_list_the_models(monkeypatch):
+    monkeypatch.setenv("TIDEFEED_TRAINING_MODELS", "slim, dae,slim")
+    assert load_config().training.models == ("slim", "dae")
 
 
 def test_a_model_that_kills_the_trainer_does_not_stop_the_next(make, monkeypatch):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from processes import Server, click
 from processes import tidefeed as command
-from refreshes import trust, version_of
+from refreshes import launch_here, trust, version_of
 from scenes import START, act, ids, item, medley
 
 import tidefeed
@@ -24,7 +24,7 @@ from tidefeed.training import refresh
 from tidefeed.training.material import Material
 from tidefeed.training.triggers import Triggers
 
-QUICK = {"training": {"steps": 120, "models": ["sasrec"]}}
+QUICK = {"training": {"steps": 120, "seconds": 1e6, "models": ["sasrec"]}}
 SIDE = 8
 
 
@@ -58,7 +58,8 @@ def solved(rec, label):
 @pytest.fixture(scope="module")
 def trained_once(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
-    with tidefeed.Recommender(folder, QUICK) as rec:
+    with tidefeed.Recommender(folder, QUICK) as rec, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(refresh.Refresh, "_launch", launch_here)
         rec.ingest(
             item(f"{g}{n}", title=f"{g} {g}{n}", categories=[g]) for g in "abc" for n in range(SIDE)
         )
@@ -81,7 +82,7 @@ def test_train_reports_and_its_version_survives_a_restart(trained_once, trained)
 
 
 def test_the_model_reads_the_live_session_and_is_trusted_as_soon_as_train_returns(make, in_process):
-    rec = make(training={"steps": 200})
+    rec = make(training={"steps": 200, "models": ["sasrec"]})
     rec.ingest(riddles(1500))
     before = solved(rec, "before")
     rec.train()
@@ -118,7 +119,8 @@ def test_an_item_newer_than_the_model_can_be_read_and_recommended(trained):
 
 def test_state_stays_a_function_of_the_log_with_a_model(trained):
     for event in medley(300, 1) + riddles(100, seed=1):
-        trained.ingest([event])
+        if event.get("kind") != "forget":  # which takes rows out of the log
+            trained.ingest([event])
     digest, slate = trained.engine.digest(), trained.recommend("u1", now=START, record=False)
     trained.close()
     shutil.rmtree(trained.folder / "state")
@@ -252,6 +254,7 @@ def test_a_server_trains_unasked_and_swaps_and_rolls_back_with_no_failed_request
     first = version_of(trained)
     trained.close()
     settings = {"training_automatic": True, "training_rest_minutes": 0, "training_steps": 60}
+    settings["training_models"] = "sasrec"
     with Server(trained.folder, **settings, training_every_events=1000) as server:
         server.ready()
         with ThreadPoolExecutor(1) as background:
@@ -280,12 +283,17 @@ def test_a_server_trains_unasked_and_swaps_and_rolls_back_with_no_failed_request
             asking.result()
 
 
-def test_the_train_command_keeps_the_folders_learning_settings(tmp_path):
-    with tidefeed.Recommender(tmp_path, {"weights": {"view": 2.0}}) as rec:
+def test_the_train_command_keeps_the_folders_settings(tmp_path):
+    config = {"weights": {"view": 2.0}, "training": {"models": ["slim"]}}
+    with tidefeed.Recommender(tmp_path, config) as rec:
         rec.ingest(riddles(300))
-    result = json.loads(command("train", "--data", tmp_path, "--json", training_steps=20).stdout)
-    result = result["models"]["sasrec"]
+    trained = command("train", "--data", tmp_path, "--model", "item-knn", "--json")
+    (result,) = json.loads(trained.stdout)["models"].values()
     assert result["version"] in command("models", "--data", tmp_path).stdout
     with tidefeed.Recommender(tmp_path, read_only=True) as rec:
-        assert (version_of(rec), rec.engine.settings.weights.view) == (result["version"], 2)
+        assert rec.stats()["models"] == {"item-knn": result["version"]}
+        assert (rec.engine.settings.models, rec.engine.settings.weights.view) == (
+            ("slim", "item-knn"),
+            2,
+        )
     assert "sasrec, bert4rec" in command("models").stdout

@@ -1,4 +1,4 @@
-"""The sequence model in a cluster: who trains it, and how its file reaches every worker."""
+"""Trained models in a cluster: who trains them, and how their files reach every worker."""
 
 import json
 import shutil
@@ -40,6 +40,7 @@ def asking(workers):
 
 def test_workers_swap_and_roll_back_with_no_failed_request_and_a_new_one_has_the_model(cluster):
     cluster.settings |= {"training_automatic": True, "training_steps": 2}
+    cluster.settings["training_models"] = "sasrec,item-knn"
     workers = cluster.start("a", "b")
     workers[0].ok("/v1/events", tastes(users=100))
     wait_for_events(workers, 500)
@@ -56,14 +57,18 @@ def test_workers_swap_and_roll_back_with_no_failed_request_and_a_new_one_has_the
         assert version_of(late) == second
         assert tidefeed("models", "--data", late.data, "--rollback", "sasrec").returncode == 0
         assert wait_for_model(workers) == first
+        assert len({version_of(worker, "item-knn") for worker in workers} - {None}) == 1
     workers[0].ok("/v1/events", tastes(seed=2))
     assert len(set(cluster.final_digests(workers))) == 1
     assert not any("ERROR tidefeed" in worker.output for worker in workers[:2])
 
 
 def test_a_seeds_model_reaches_others_and_a_lost_file_stops_no_worker(cluster):
+    cluster.settings["training_models"] = "sasrec"
     shared = cluster.settings["kafka_snapshot_folder"] = cluster.folder / "shared"
-    with Recommender(cluster.folder / "a", {"training": {"steps": 10}}) as alone:
+    with Recommender(
+        cluster.folder / "a", {"training": {"steps": 10, "models": ["sasrec"]}}
+    ) as alone:
         alone.ingest(two_tastes())
         version = alone.train().models["sasrec"].version
     a = cluster.launch("a").ready()
