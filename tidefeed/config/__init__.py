@@ -15,7 +15,7 @@ from tidefeed.config.learning import Action, Learning, Weights
 from tidefeed.config.placements import DEFAULT_PLACEMENT, Diversity, Explore, Placement, layered
 from tidefeed.config.ranker import Ranker
 from tidefeed.config.retention import Retention
-from tidefeed.config.server import Server
+from tidefeed.config.server import Server, listed
 from tidefeed.config.storage import Storage
 from tidefeed.config.training import Training
 from tidefeed.errors import ConfigError
@@ -135,13 +135,14 @@ def _read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise ConfigError(f"cannot read the settings in {path}: {error}") from None
 
 
-def _from_environment() -> dict[str, dict[str, str]]:
+def _from_environment() -> dict[str, dict[str, Any]]:
     sections = {field.name: field.type for field in msgspec.structs.fields(Config)}
-    layer: dict[str, dict[str, str]] = {}
+    layer: dict[str, dict[str, Any]] = {}
     for name, value in os.environ.items():
         if name.startswith(ENV_PREFIX):
             section, _, key = name.removeprefix(ENV_PREFIX).lower().partition("_")
             if key not in getattr(sections.get(section), "__struct_fields__", ()):
                 raise ConfigError(f"bad setting: the variable {name} names no setting")
-            layer.setdefault(section, {})[key] = value
+            is_list = (section, key) == ("training", "models")
+            layer.setdefault(section, {})[key] = listed(value) if is_list else value
     return layer
