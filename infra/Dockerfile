@@ -4,6 +4,8 @@ FROM python:3.11-slim
 
 COPY pyproject.toml README.md LICENSE /source/
 COPY tidefeed /source/tidefeed
+# LightGBM needs libgomp.
+RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 && rm -r /var/lib/apt/lists
 RUN pip install --no-cache-dir "/source[all]" && rm -r /source \
     && useradd --uid 10001 --create-home tidefeed \
     && install -d -o tidefeed /data
