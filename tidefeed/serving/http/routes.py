@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tidefeed.errors import InputError
+from tidefeed.serving.dashboard import routes as dashboard
 from tidefeed.serving.http import openapi
 from tidefeed.serving.http.calls import Call, Route
 from tidefeed.serving.http.feeds import FeedRequest
@@ -168,4 +169,5 @@ ROUTES = [
     Route("GET", "/healthz", health, None, gives=Status, needs_state=False),
     Route("GET", "/readyz", readiness, None, gives=Status, needs_state=False),
     Route("GET", "/openapi.json", description, None, gives=dict[str, Any], needs_state=False),
+    *dashboard.ROUTES,
 ]

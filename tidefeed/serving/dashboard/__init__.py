@@ -1,0 +1,1 @@
+"""The dashboard: a static page, and the calls that only it makes."""
