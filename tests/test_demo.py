@@ -56,7 +56,8 @@ def test_the_list_follows_the_clicks_and_the_state_is_kept(tmp_path, shelves):
 
 def test_the_printed_commands_work_and_ctrl_c_leaves_nothing(tmp_path, shelves):
     with Demo(tmp_path) as demo:
-        output = demo.ready().output
+        demo.ready().wait_for(lambda: "The dashboard is at" in demo.output)
+        output = demo.output
         assert max(map(len, output.splitlines())) <= 80
         assert "…" not in output
         replies = []
@@ -67,8 +68,12 @@ def test_the_printed_commands_work_and_ctrl_c_leaves_nothing(tmp_path, shelves):
         ingested, slate, stats = replies
         assert ingested["accepted"] == 1
         assert [shelves[item] for item in item_ids(slate)].count("Audio") >= 2
-        assert stats["events"] == 50_004
+        assert stats["events"] >= 50_004
+        assert f"The dashboard is at http://127.0.0.1:{demo.port}/\n" in output
+        demo.wait_for(lambda: demo.stats()["clicks"] > stats["clicks"] + 5, "simulated visitors")
+        assert demo.metrics()['tidefeed_posted_events_total{outcome="rejected"}'] == 0
         assert demo.stop(signal.SIGINT) == 0
+        assert demo.output == output
     assert list(demo.scratch.iterdir()) == []
 
 
