@@ -16,6 +16,7 @@ class Demo(Server):
         self.port, self.scratch = free_ports(1)[0], folder / "scratch"
         self.scratch.mkdir()
         variables = environment({}) | {"COLUMNS": "80", "TMPDIR": str(self.scratch)}
+        variables["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "torch")  # which torch makes and keeps
         Process.__init__(
             self, [*TIDEFEED, "demo", "--port", self.port], folder / "log", env=variables
         )
