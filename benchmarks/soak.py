@@ -1,7 +1,7 @@
 """A server under ever-new users and items, with feeds open, forgets, and retraining on.
 
 Passes if the last third of the run takes no more memory, disk or time than the middle third.
-The fixed tables fill over the first two million events, so a short run needs a higher rate.
+The fixed tables fill over the first three million events, so a short run needs a higher rate.
 """
 
 import json
