@@ -19,6 +19,7 @@ ITEMS = 20_000
 
 def write_events(file, users, visits):
     """Users arrive one after another, and one visit in five is by any earlier user."""
+    duckdb.sql("set enable_progress_bar = false")
     duckdb.sql(f"""
         copy (
             select md5(visitor::text)[:16] as user_id, 1500000000 + n // 10 as timestamp,

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import msgspec
 import typer
+from rich import filesize
 
 from tidefeed.cli.common import (
     ConfigOption,
@@ -56,7 +57,9 @@ def backup(
         saved = back_up(data, file, advance)
     if as_json:
         return print_json(saved)
-    return results.print(printable(f"saved {data} as {file} ({file.stat().st_size / 1e6:,.1f} MB)"))
+    return results.print(
+        printable(f"saved {data} as {file} ({filesize.decimal(file.stat().st_size)})")
+    )
 
 
 def restore(
