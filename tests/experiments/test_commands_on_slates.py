@@ -86,6 +86,20 @@ def test_another_config_is_judged_and_one_without_support_is_refused(live, tmp_p
         run("off-policy", far, "--data", live.folder)
 
 
+def test_the_replay_serves_with_the_logs_trained_model_while_its_file_is_kept(make, tmp_path):
+    text = "training.models = ['item-knn']\nrandomise.share = 1"
+    recommender, shop = make(**tomllib.loads(text)), Shop()
+    recommender.ingest(shop.organic(3000))
+    assert recommender.train().activated
+    list(serve(recommender, shop, 0.5))
+    command = "off-policy", written(tmp_path / "same.toml", text), "--data", recommender.folder
+    verdict = run(*command, "--json")
+    assert (verdict["in_the_same_slot"], verdict["caveats"]) == (1, [])
+    for file in recommender.folder.glob("models/*.safetensors"):
+        file.unlink()
+    assert "without a trained model" in run(*command, "--json")["caveats"][0]
+
+
 def test_a_config_that_only_swaps_the_top_items_is_refused():
     swapper = SimpleNamespace(
         follow=lambda records, drawn: [SimpleNamespace(slate_id="s")],

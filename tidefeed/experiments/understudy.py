@@ -116,7 +116,12 @@ class _Asked(RecommendRequest, kw_only=True, forbid_unknown_fields=False):
 def open_understudy(config: Config | None, live: Memory, is_whole: bool) -> Iterator[Understudy]:
     """With no config, its online models learn as the live engine's do."""
     held = live.notes.settings
-    config = config or Config(held.weights, held.learning, training=Training(models=()))
+    config = config or Config(
+        weights=held.weights,
+        learning=held.learning,
+        retention=held.retention,
+        training=Training(models=()),
+    )
     plain = replace(config, experiments={}, randomise=Randomise())
     with (
         TemporaryDirectory(prefix="tidefeed-") as folder,

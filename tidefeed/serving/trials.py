@@ -43,6 +43,8 @@ class Trials:
         self._designs = {name: _design(name, one) for name, one in config.experiments.items()}
         self._placement = lru_cache(1024)(self._layered)
         self._is_treated = lru_cache(_REMEMBERED)(self._is_in_treatment)
+        # Finding that no item has a producer takes a scan, which a change alone need repeat.
+        self._producers = lru_cache(1)(lambda _: memory.catalogue.values("producer_id"))
         self.is_active = bool(config.experiments or config.randomise.share)
         for name, experiment in config.experiments.items():
             for placement in experiment.placements or [DEFAULT_PLACEMENT, *config.placements]:
@@ -131,10 +133,8 @@ class Trials:
 
     def _producer_finder(self) -> Callable[[str], str]:
         """An item with no producer is its own."""
-        numbers, named = (
-            self._memory.catalogue.numbers,
-            self._memory.catalogue.values("producer_id"),
-        )
+        catalogue = self._memory.catalogue
+        numbers, named = catalogue.numbers, self._producers(catalogue.changes)
         return lambda item_id: str(named.get(numbers.get(item_id, 0), [item_id])[0])
 
     def _random(self, scope: UserScope) -> Random:
