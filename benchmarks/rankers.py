@@ -4,6 +4,7 @@ import copy
 import shutil
 import tempfile
 import time
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import typer
 from tidefeed import Recommender
 from tidefeed.config.objective import STEPS
 from tidefeed.intervals import estimate
+from tidefeed.models.trained.rankers import quality
 from tidefeed.models.trained.rankers.options import ranker_options
 from tidefeed.models.trained.rankers.predictor import chained
 from tidefeed.replay import slates
@@ -33,6 +35,7 @@ ARMS = {
     "cdr": ("cdr", {}, ["click"]),
     "cdr, clicks only": ("cdr", {"ignored": 0, "dislikes": False}, ["click"]),
 }
+CDR_ARMS = "cdr: click", "cdr, clicks only: click"
 GATES = [
     {"gate": gate, "per_example": per_example}
     for per_example in (False, True)
@@ -58,71 +61,89 @@ def warmed(folder, seed, hours):
     return shop
 
 
-def measure(origin, shop, config, hours):
-    """The totals of a copy of the folder and the shop, with predicted against true rates."""
+def measure(recommender, shop, hours):
+    """Serve. Returns the totals, with predicted against true rates, and the slates."""
+    memory = recommender.engine.memory
+    first = int(memory.impressions.tally["slates"])
+    pages = list(serve(recommender, shop, hours))
+    totals, rings = add_up(pages), labels.gather(memory)
+    rings["tally"]["first_slate"] = first
+    shown = labels.labelled(rings).slates
+    if (ranker := memory.models.ranker) is not None:
+        truth = np.hstack([page.expected[: len(STEPS)] for page in pages[: len(shown)]]).sum(1)
+        totals |= dict(zip(STEPS, chained(ranker.as_shown(shown)).sum(0) / truth, strict=True))
+    return totals, shown
+
+
+@contextmanager
+def forked(origin, config):
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(origin, folder, dirs_exist_ok=True)
         with Recommender(folder, config) as recommender:
-            memory = recommender.engine.memory
-            first = int(memory.impressions.tally["slates"])
-            pages = list(serve(recommender, copy.deepcopy(shop), hours))
-            totals = add_up(pages)
-            if (ranker := memory.models.ranker) is not None:
-                material = labels.gather(memory)
-                material["tally"]["first_slate"] = first
-                shown = labels.slates_of(material).slates
-                rates = chained(ranker.as_shown(shown))
-                truth = np.hstack([page.expected[: len(STEPS)] for page in pages[: len(shown)]]).T
-                totals |= dict(zip(STEPS, rates.sum(0) / truth.sum(0), strict=True))
-    return totals
+            yield recommender
 
 
 def one_seed(folder, shop, hours):
-    totals = {"online": measure(folder / "warm", shop, settings(), hours)}
+    """Each arm's totals. A gbdt arm is then retrained on its own slates, and goes on."""
+    totals = {}
+    with forked(folder / "warm", settings()) as recommender:
+        own = copy.deepcopy(shop)
+        totals["online"], unseen = measure(recommender, own, hours)
+        totals["online, later"] = measure(recommender, own, hours)[0]
     for name, (model, options, objectives) in ARMS.items():
         trained = shutil.copytree(folder / "warm", folder / name)
         with Recommender(trained, settings(model, options)) as recommender:
             print(recommender.train().summary, flush=True)
+            ranker = recommender.engine.memory.models.ranker
         for objective in objectives:
-            config = settings(model, options, objective)
-            totals[f"{name}: {objective}"] = measure(trained, shop, config, hours)
+            arm, own = f"{name}: {objective}", copy.deepcopy(shop)
+            with forked(trained, settings(model, options, objective)) as recommender:
+                totals[arm] = measure(recommender, own, hours)[0]
+                if model == "gbdt":
+                    print(recommender.train().summary, flush=True)
+                    totals[f"{arm}, later"] = measure(recommender, own, hours)[0]
+            if ranker:
+                totals[arm]["log loss"] = quality.log_loss(unseen, ranker.as_shown(unseen))
         shutil.rmtree(trained)
     return totals
 
 
 def change(runs, name, base, key):
-    """In percent, for each page, with its 95% interval over the seeds."""
+    """In percent, with its 95% interval over the seeds."""
     own, other = (
-        np.array([run[arm][key] / run[arm]["pages"] for run in runs]) for arm in (name, base)
+        np.array([run[arm][key] / (1 if key == "log loss" else run[arm]["pages"]) for run in runs])
+        for arm in (name, base)
     )
     found = estimate(100 * (own / other - 1))
-    return f"{found.mean:+.1f}% ± {found.high - found.mean if found.high else 0:.1f}"
+    return f"{key} {found.mean:+.2f}% ± {found.high - found.mean if found.stderr else 0:.2f}"
+
+
+def report(runs):
+    pairs = [(arm, "online, later" if "later" in arm else "online") for arm in list(runs[0])[2:]]
+    pairs += [(arm, arm.replace("purchase", "click")) for arm in runs[0] if "purchase" in arm]
+    for name, base in [*pairs, CDR_ARMS]:
+        keys = "expected_clicks", "expected_purchases", "purchases"
+        print(f"{name} against {base}:", "; ".join(change(runs, name, base, key) for key in keys))
+    if passed := [run for run in runs if all("log loss" in run[arm] for arm in CDR_ARMS)]:
+        print(f"The last two, on {len(passed)} seeds:", change(passed, *CDR_ARMS, "log loss"))
+    for name in runs[0]:
+        for step in STEPS:
+            if ratios := [run[name][step] for run in runs if step in run[name]]:
+                print(f"{name}: predicted / true {step} {np.mean(ratios):.3f}", np.round(ratios, 2))
 
 
 @app.command()
-def loop(seeds: int = 5, warm_hours: float = 36, hours: float = 4):
+def loop(seeds: int = 5, warm_hours: float = 30, hours: float = 5):
     """Train each ranker on what the online ranker served, and let it serve the same visitors."""
     runs = []
     for seed in range(seeds):
         with tempfile.TemporaryDirectory() as name:
             runs.append(one_seed(Path(name), warmed(Path(name, "warm"), seed, warm_hours), hours))
-    pairs = [(name, "online") for name in runs[0] if name != "online"]
-    pairs += [(f"{name}: purchase", f"{name}: click") for name in ("gbdt", "dselect-k")]
-    for name, base in [*pairs, ("cdr: click", "cdr, clicks only: click")]:
-        keys = "expected_clicks", "expected_purchases", "purchases", "dislikes"
-        print(
-            f"{name} against {base}:", *(f"{key} {change(runs, name, base, key)};" for key in keys)
-        )
-    for name in runs[0]:
-        for step in STEPS:
-            if ratios := [run[name][step] for run in runs if step in run[name]]:
-                print(
-                    f"{name}: predicted / true {step}s {np.mean(ratios):.3f}", np.round(ratios, 2)
-                )
+    report(runs)
 
 
 @app.command()
-def gates(seed: int = 0, hours: float = 36):
+def gates(seed: int = 0, hours: float = 30):
     """The mixture's held-out loss under each gate."""
     with tempfile.TemporaryDirectory() as folder:
         warmed(folder, seed, hours)

@@ -20,6 +20,8 @@ CHECKED_SHARE = 0.12  # of the slates, from the newest, for early stopping and c
 LEAST_CLICKED = 100  # slates
 ENOUGH_CLICKED = 2 * LEAST_CLICKED  # to hold some out too
 RIDGE = 100.0
+DOUBT = 4.0  # the ridge of the trust in a later step's trees or network
+DRIFT = 200.0  # the ridge of a later step's level in the checked rows, against that in all
 LOOSE = 0.01  # the ridge of an intercept, which only has to keep it finite
 
 
@@ -41,9 +43,9 @@ def fit(name: str, options: ModelOptions, slates: Slates, clock: Clock) -> Weigh
     residues = [Residue(part, _terms(part, slice(None)) @ linear) for part in (learned, checked)]
     arrays |= code(RANKERS[name].trainer)(options, *residues, clock)
     arrays["linear"], arrays["intercepts"] = linear[: inputs.shape[1]], linear[-1]
-    arrays["slopes"] = np.ones(len(STEPS), np.float32)
+    arrays["slopes"], arrays["trust"] = np.ones((2, len(STEPS)), np.float32)
     weights = Weights(name, arrays, {"options": asdict(options)})
-    _calibrate(weights, slates, len(learned.items))
+    _calibrate(weights, slates, len(learned.items), inputs @ arrays["linear"] + linear[-1])
     if not weights.finite:
         raise TrainingError(f"{name} diverged: its weights are not finite")
     return weights
@@ -61,11 +63,15 @@ def _regress(slates: Slates, step: int) -> Array:
     ridge = np.full(terms.shape[1], RIDGE)
     ridge[slates.inputs.shape[1] :] = [1.0] * logistic.POSITION_TERMS + [LOOSE]
     terms[:, slates.inputs.shape[1] : -1] *= step == 0
-    return logistic.regress(terms, slates.labels[rows, step], ridge)
+    return logistic.regress_warily(terms, slates.labels[rows, step], ridge, slates.inputs.shape[1])
 
 
-def _calibrate(weights: Weights, slates: Slates, first_checked: int) -> None:
-    """Fit the clicks of the checked rows. The later steps are rare, so all rows set their level."""
+def _calibrate(weights: Weights, slates: Slates, first_checked: int, linear: Array) -> None:
+    """Fit the clicks of the checked rows.
+
+    The later steps are rare. What was added to their `linear` logits counts only as far as the
+    checked rows bear it out, and their level leans to that of all rows.
+    """
     arrays, logits = weights.arrays, Predictor(weights).logits_of(slates)
     checked = slice(first_checked, None)
     slope, intercept, *attention = logistic.calibrate(
@@ -74,7 +80,12 @@ def _calibrate(weights: Weights, slates: Slates, first_checked: int) -> None:
     arrays["slopes"][0], arrays["attention"] = slope, np.array(attention)
     arrays["intercepts"][0] = slope * arrays["intercepts"][0] + intercept
     for step in range(1, len(STEPS)):
-        rows = slates.chances[:, step]
-        ones, labels = np.ones((rows.sum(), 1), np.float32), slates.labels[rows, step]
-        shift = logistic.regress(ones, labels, np.array([LOOSE]), logits[rows, step])
-        arrays["intercepts"][step] += shift[0]
+        rows = np.flatnonzero(slates.chances[:, step])
+        labels, base, new = slates.labels[rows, step], linear[rows, step], rows >= first_checked
+        terms = np.column_stack([logits[rows, step] - base, np.ones_like(base)])
+        trust = logistic.regress(terms[new], labels[new], np.array([DOUBT, LOOSE]), base[new])[0]
+        arrays["trust"][step] = trust = trust.clip(0, 1)
+        base, ones = base + trust * terms[:, 0], terms[:, 1:]
+        level = logistic.regress(ones, labels, np.array([LOOSE]), base)
+        level += logistic.regress(ones[new], labels[new], np.array([DRIFT]), base[new] + level)
+        arrays["intercepts"][step] += level[0]

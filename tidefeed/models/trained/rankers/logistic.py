@@ -28,13 +28,35 @@ def regress(terms: Array, labels: Array, ridge: Array, offsets: Array | float = 
     weights = np.zeros(terms.shape[1], np.float32)
     for _ in range(_MOST_STEPS):
         rates = sigmoid(terms @ weights + offsets).astype(np.float32)
-        scaled = terms * np.sqrt(rates * (1 - rates))[:, None]
         slope = (rates - labels) @ terms + ridge * weights
-        step = np.linalg.solve(scaled.T @ scaled + np.diag(ridge), slope)
+        step = np.linalg.solve(_curvature(terms, rates) + np.diag(ridge), slope)
         weights -= step / max(np.abs(step).max() / _LONGEST_STEP, 1)
         if np.abs(step).max() < _SETTLED:
             break
     return weights
+
+
+def regress_warily(terms: Array, labels: Array, ridge: Array, tuned: int) -> Array:
+    """`regress`, with the ridges of the first `tuned` terms set by the evidence (MacKay 1992).
+
+    A ranker seeks out whatever it overrates, so noise in the weights of a rare step costs dearly.
+    Each term leans to the ridge that suits them all, and frees itself by a clear effect.
+    """
+    first = regress(terms, labels, ridge)
+    curvature = _curvature(terms, sigmoid(terms @ first)).astype(float)
+    pull, ridge = curvature @ first + ridge * first, ridge.copy()
+    for _ in range(_MOST_STEPS):
+        doubt = np.linalg.inv(curvature + np.diag(ridge))
+        squares, known = np.square(doubt @ pull)[:tuned], (1 - ridge * np.diag(doubt))[:tuned]
+        usual = (squares.sum() + 1e-9) / (known.sum() + 1e-3)
+        ridge[:tuned] = ((known + 1) / (squares + usual)).clip(1, 1e6)
+    return regress(terms, labels, ridge)
+
+
+def _curvature(terms: Array, rates: Array) -> Array:
+    scaled = terms * np.sqrt(rates * (1 - rates))[:, None]
+    curvature: Array = scaled.T @ scaled
+    return curvature
 
 
 def calibrate(scores: Array, positions: Array, labels: Array) -> Array:

@@ -75,19 +75,20 @@ class Predictor:
         """[slates, width, steps], for the first `steps`."""
         arrays = self._arrays
         inputs = standardised(arrays, lists.inputs, lists.tags)
-        logits = inputs @ arrays["linear"]
         if isinstance(self.options, MixtureOptions):
-            logits += mixture.logits(np, arrays, inputs, self.gates(inputs))
+            added = mixture.logits(np, arrays, inputs, self.gates(inputs))
         elif isinstance(self.options, IntentionOptions):
             items = involved(lists)
             vectors = content[items] + arrays["ids"][arrays["id_rows"].take(items, mode="clip")]
             present = (lists.recalled != 0).astype(np.float32)
-            logits += intentions.logits(np, self.options, arrays, inputs, vectors, present)
+            added = intentions.logits(np, self.options, arrays, inputs, vectors, present)
         else:
             rows = inputs.reshape(-1, inputs.shape[-1])
             ends = arrays["tree_ends"][: steps + 1]
-            sums = logits.reshape(-1, len(STEPS))
+            added = np.zeros((*lists.items.shape, len(STEPS)), np.float32)
+            sums = added.reshape(-1, len(STEPS))
             trees.add_trees(arrays["tree_inputs"], arrays["tree_values"], ends, rows, sums)
+        logits = inputs @ arrays["linear"] + added * arrays["trust"]
         calibrated: Array = logits * arrays["slopes"] + arrays["intercepts"]
         return calibrated[..., :steps]
 
