@@ -12,15 +12,19 @@ import numpy as np
 import typer
 
 from tidefeed import Recommender
+from tidefeed.config import load_config
 from tidefeed.config.objective import STEPS
 from tidefeed.intervals import estimate
+from tidefeed.models.trained import Budget
 from tidefeed.models.trained.rankers import quality
 from tidefeed.models.trained.rankers.options import ranker_options
 from tidefeed.models.trained.rankers.predictor import chained
 from tidefeed.replay import slates
 from tidefeed.replay.closed_loop import add_up, serve
 from tidefeed.state.impressions import labels
+from tidefeed.state.live_ranker import LiveRanker
 from tidefeed.streams.simulator import Shop
+from tidefeed.training.rankers import fit_and_gate
 
 app = typer.Typer(add_completion=False)
 PLACEMENTS = {
@@ -31,10 +35,10 @@ PLACEMENTS = {
 # The ranker, its options, and the objectives that it serves.
 ARMS = {
     "gbdt": ("gbdt", {}, ["click", "purchase"]),
-    "dselect-k": ("dselect-k", {}, ["click", "purchase"]),
     "cdr": ("cdr", {}, ["click"]),
     "cdr, clicks only": ("cdr", {"ignored": 0, "dislikes": False}, ["click"]),
 }
+MOST_STEPS = 450
 CDR_ARMS = "cdr: click", "cdr, clicks only: click"
 GATES = [
     {"gate": gate, "per_example": per_example}
@@ -46,7 +50,6 @@ GATES = [
 def settings(model="gbdt", options=None, objective="click"):
     return {
         "ranker": {"model": model, "options": options or {}},
-        "training": {"models": [], "seconds": 3600},
         "placements": {"default": PLACEMENTS[objective]},
     }
 
@@ -83,28 +86,28 @@ def forked(origin, config):
             yield recommender
 
 
+def trained(memory, config):
+    """A ranker, whatever the gate says of it."""
+    ranker = load_config(config).ranker
+    budget = Budget(steps=MOST_STEPS, seconds=3600)
+    weights, result = fit_and_gate(labels.gather(memory), None, budget, ranker, lambda _: None)
+    print(f"{ranker.model} {ranker.options}: {result.refusal or 'passes the gate'}", flush=True)
+    return LiveRanker(weights)
+
+
 def one_seed(folder, shop, hours):
-    """Each arm's totals. A gbdt arm is then retrained on its own slates, and goes on."""
-    totals = {}
-    with forked(folder / "warm", settings()) as recommender:
-        own = copy.deepcopy(shop)
-        totals["online"], unseen = measure(recommender, own, hours)
-        totals["online, later"] = measure(recommender, own, hours)[0]
+    with forked(folder, settings()) as recommender:
+        memory = recommender.engine.memory
+        rankers = {name: trained(memory, settings(*arm[:2])) for name, arm in ARMS.items()}
+        online, unseen = measure(recommender, copy.deepcopy(shop), hours)
+    totals = {"online": online}
     for name, (model, options, objectives) in ARMS.items():
-        trained = shutil.copytree(folder / "warm", folder / name)
-        with Recommender(trained, settings(model, options)) as recommender:
-            print(recommender.train().summary, flush=True)
-            ranker = recommender.engine.memory.models.ranker
         for objective in objectives:
-            arm, own = f"{name}: {objective}", copy.deepcopy(shop)
-            with forked(trained, settings(model, options, objective)) as recommender:
-                totals[arm] = measure(recommender, own, hours)[0]
-                if model == "gbdt":
-                    print(recommender.train().summary, flush=True)
-                    totals[f"{arm}, later"] = measure(recommender, own, hours)[0]
-            if ranker:
-                totals[arm]["log loss"] = quality.log_loss(unseen, ranker.as_shown(unseen))
-        shutil.rmtree(trained)
+            arm, config = f"{name}: {objective}", settings(model, options, objective)
+            with forked(folder, config) as recommender:
+                recommender.engine.memory.models.ranker = ranker = rankers[name]
+                totals[arm] = measure(recommender, copy.deepcopy(shop), hours)[0]
+            totals[arm]["log loss"] = quality.log_loss(unseen, ranker.as_shown(unseen))
     return totals
 
 
@@ -119,13 +122,12 @@ def change(runs, name, base, key):
 
 
 def report(runs):
-    pairs = [(arm, "online, later" if "later" in arm else "online") for arm in list(runs[0])[2:]]
+    pairs = [(arm, "online") for arm in list(runs[0])[1:]]
     pairs += [(arm, arm.replace("purchase", "click")) for arm in runs[0] if "purchase" in arm]
     for name, base in [*pairs, CDR_ARMS]:
         keys = "expected_clicks", "expected_purchases", "purchases"
         print(f"{name} against {base}:", "; ".join(change(runs, name, base, key) for key in keys))
-    if passed := [run for run in runs if all("log loss" in run[arm] for arm in CDR_ARMS)]:
-        print(f"The last two, on {len(passed)} seeds:", change(passed, *CDR_ARMS, "log loss"))
+    print("The last two, on the online ranker's slates:", change(runs, *CDR_ARMS, "log loss"))
     for name in runs[0]:
         for step in STEPS:
             if ratios := [run[name][step] for run in runs if step in run[name]]:
@@ -133,17 +135,17 @@ def report(runs):
 
 
 @app.command()
-def loop(seeds: int = 5, warm_hours: float = 30, hours: float = 5):
+def loop(seeds: int = 5, warm_hours: float = 20, hours: float = 3):
     """Train each ranker on what the online ranker served, and let it serve the same visitors."""
     runs = []
     for seed in range(seeds):
         with tempfile.TemporaryDirectory() as name:
-            runs.append(one_seed(Path(name), warmed(Path(name, "warm"), seed, warm_hours), hours))
+            runs.append(one_seed(name, warmed(name, seed, warm_hours), hours))
     report(runs)
 
 
 @app.command()
-def gates(seed: int = 0, hours: float = 30):
+def gates(seed: int = 0, hours: float = 20):
     """The mixture's held-out loss under each gate."""
     with tempfile.TemporaryDirectory() as folder:
         warmed(folder, seed, hours)
@@ -155,7 +157,7 @@ def gates(seed: int = 0, hours: float = 30):
 
 
 @app.command()
-def speed(hours: float = 8, requests: int = 3000):
+def speed(hours: float = 6, requests: int = 2000):
     """The median time of `recommend` with each ranker and with none, in turns."""
     with tempfile.TemporaryDirectory() as name:
         shop = warmed(Path(name, "none"), 0, hours)
@@ -163,7 +165,8 @@ def speed(hours: float = 8, requests: int = 3000):
         for model in ("gbdt", "dselect-k", "cdr"):
             folder = shutil.copytree(Path(name, "none"), Path(name, model))
             opened[model] = Recommender(folder, settings(model, objective="profit"))
-            print(opened[model].train().summary)
+            memory = opened[model].engine.memory
+            memory.models.ranker = trained(memory, settings(model))
         opened["none"] = Recommender(Path(name, "none"))
         users = [shop.next_page().user_id for _ in range(requests)]
         times = {model: [] for model in opened}
@@ -175,10 +178,7 @@ def speed(hours: float = 8, requests: int = 3000):
                     times[model].append(time.thread_time() - began)
         for model, recommender in opened.items():
             median, usual = np.median(times[model]), np.median(times["none"])
-            state = "" if recommender.engine.memory.models.ranker else " (online ranker)"
-            print(
-                f"{model}{state}: p50 {1e3 * median:.3f} ms, {median / usual:.2f} of the default's"
-            )
+            print(f"{model}: p50 {1e3 * median:.3f} ms, {median / usual:.2f} of the default's")
             recommender.close()
 
 

@@ -17,5 +17,5 @@ class Ranker(Section, frozen=True):
     model: RankerName | None = None
     options: dict[str, bool | int | float | str] = {}
     attributes: Annotated[tuple[str, ...], Meta(max_length=MOST_ATTRIBUTES)] = ("price", "margin")
-    rescored: Annotated[int, Meta(ge=1, le=1000)] = 40
+    rescored: Annotated[int, Meta(ge=1, le=1000)] = 20
     user_share: Annotated[float, Meta(gt=0, le=1)] = 1.0

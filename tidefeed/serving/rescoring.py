@@ -8,14 +8,13 @@ from tidefeed.config import Placement, Ranker
 from tidefeed.config.objective import STEPS, objective_of
 from tidefeed.config.ranker import MOST_ATTRIBUTES
 from tidefeed.errors import ConfigError
-from tidefeed.models import stages
 from tidefeed.models.kernels import Array
-from tidefeed.models.trained.rankers import inputs
+from tidefeed.models.trained.rankers import inputs, scores
 from tidefeed.models.trained.rankers.predictor import chained
-from tidefeed.models.trained.rankers.slates import AVERSION, UNIT, Lists
+from tidefeed.models.trained.rankers.slates import Lists
 from tidefeed.serving.page import Entry
 from tidefeed.serving.scope import Scope, UserScope
-from tidefeed.state.impressions.table import Described
+from tidefeed.state.impressions.table import WIDEST, Described
 from tidefeed.state.live_ranker import LiveRanker
 from tidefeed.state.memory import Memory
 
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 
 _BLANK = bytes(2 * inputs.INPUTS)  # the inputs of an item that was never heard of
 _ABSENT = np.zeros(0)
-_LEAST, _MOST = 1e-9, 1e12  # of an objective
 
 
 def check_objective(placement: Placement, settings: Ranker, key: str) -> None:
@@ -73,7 +71,7 @@ def slate_inputs(scope: Scope, rows: list[bytes]) -> bytes:
     """What a `Served` row carries for the training table."""
     if not scope.memory.notes.settings.ranker.model:
         return b""
-    return setting_of(scope).tobytes() + b"".join([row or _BLANK for row in rows])
+    return setting_of(scope).tobytes() + b"".join([row or _BLANK for row in rows[:WIDEST]])
 
 
 def ranker_for(scope: Scope) -> LiveRanker | None:
@@ -93,7 +91,7 @@ def best_columns(shortlist: "Shortlist", length: int) -> Array:
 
 def rescore(shortlist: "Shortlist", length: int) -> None:
     """Give the best their objective as a score. The others keep their order, below those."""
-    scope, scores = shortlist.scope, shortlist.scores
+    scope = shortlist.scope
     if (ranker := ranker_for(scope)) is None or not len(columns := best_columns(shortlist, length)):
         return
     memory, objective = scope.memory, objective_of(scope.placement.objective or STEPS[0])
@@ -106,25 +104,8 @@ def rescore(shortlist: "Shortlist", length: int) -> None:
         amounts = column[items] if len(column) else np.zeros(len(items))
         names[name] = np.where(amounts == amounts, amounts, 0)
     with np.errstate(all="ignore"):
-        values = objective.value(names)
-    if not _LEAST < values.min() <= values.max() < _MOST:
-        values = _made_positive(values, rates[:, 0])
-    values = values * np.exp(rows[:, AVERSION].clip(0, 4 * UNIT) * _AVERSION_SCALE)
-    scores[columns] = 0
-    scores *= 0.99 * values.min() / max(scores.max(), 1e-20)
-    np.maximum(scores, 1e-30, out=scores)
-    scores[columns] = values
-
-
-# The ranker learns what is clicked, and that must not undo what the user has turned down.
-_AVERSION_SCALE = -stages.DISLIKE_PENALTY / UNIT
-
-
-def _made_positive(values: Array, clicks: Array) -> Array:
-    """Later stages multiply scores. What is worth nothing goes by clicks, and a loss below that."""
-    values = np.nan_to_num(values, nan=0, posinf=0, neginf=0).clip(-_MOST, _MOST)
-    worthless = _LEAST * np.where(values < 0, 1e-3 / (1 + np.log1p(abs(values))), 1e-3 + clicks / 2)
-    return np.where(values > _LEAST, values, worthless)
+        values = np.array(objective.value(names), float)
+    scores.take_over(memory.work, columns, values, rates)
 
 
 def _amounts(memory: Memory, name: str) -> Array:

@@ -95,8 +95,8 @@ class Lineup:
             except TidefeedError as error:
                 logger.error("serving without %s: %s", version.model, error)
                 continue
+            model.retire(np.flatnonzero(self.content["freed_by"] > version.sweeps))
             if isinstance(model, LiveModel):
-                model.retire(np.flatnonzero(self.content["freed_by"] > version.sweeps))
                 revised = np.flatnonzero(self.content["revised"] > version.footsteps)
                 model.welcome(self.content, revised)
         active = [one for one in self.active().values() if one.checksum in self._loaded]
@@ -118,8 +118,7 @@ class Lineup:
 
     def retire(self, numbers: Array) -> None:
         for model in self._loaded.values():
-            if isinstance(model, LiveModel):
-                model.retire(numbers)
+            model.retire(numbers)
 
     def study(self, lessons: Array, numbers: range) -> None:
         """Learn from the lessons of these numbers, which the ring must still hold."""

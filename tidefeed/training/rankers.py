@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 from tidefeed.config import Ranker
+from tidefeed.config.objective import STEPS
 from tidefeed.intervals import estimate
 from tidefeed.models.kernels import Array
 from tidefeed.models.trained import Budget, Weights
@@ -45,14 +48,25 @@ def gate(result: ModelResult, slates: Slates, candidate: Predictor, live: Predic
     if slates.clicked < LEAST_HELD_OUT:
         result.refusal = "too few of the newest slates have a click to test it on"
         return
-    own, online = candidate.as_shown(slates), quality.given_position(slates, slates.online_scores)
-    rival = live.as_shown(slates) if live else None
+    own, rival = candidate.as_shown(slates), live.as_shown(slates) if live else None
+    steps = range(len(STEPS))
+    online = [quality.given_position(slates, slates.online_scores, step=step) for step in steps]
     result.ndcg, result.live_ndcg = (
         float(quality.order_of(slates, logits).ndcg.mean())
-        for logits in (own[:, 0], online if rival is None else rival[:, 0])
+        for logits in (own[:, 0], online[0] if rival is None else rival[:, 0])
     )
-    gain = estimate(quality.list_losses(slates, online) - quality.list_losses(slates, own[:, 0]))
-    if not gain.mean > EVIDENCE * (gain.stderr or 0):
+    gains = [
+        quality.list_losses(slates, online[step][:, None], step)
+        - quality.list_losses(slates, own[:, : step + 1], step)
+        for step in steps
+    ]
+    # What it knows of purchases counts, but does not make up for ordering clicks worse.
+    if not _is_clear(np.sum(gains, axis=0)) or _is_clear(-gains[0]):
         result.refusal = "it does not clearly beat the online ranker on the held-out slates"
     elif rival is not None and quality.log_loss(slates, own) > quality.log_loss(slates, rival):
         result.refusal = "it predicts the held-out slates worse than the version in use"
+
+
+def _is_clear(gains: Array) -> bool:
+    gain = estimate(gains)
+    return gain.mean > EVIDENCE * (gain.stderr or 0)

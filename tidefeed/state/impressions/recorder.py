@@ -63,7 +63,7 @@ class Recorder:
     def served(self, slate: Served) -> None:
         """Take a slate that has just been learned, with the inputs that it was ranked by."""
         memory, deeds = self._memory, int(self._table.tally["deeds"])
-        items = [memory.catalogue.numbers.get(name, 0) for name in slate.items]
+        items = [memory.catalogue.numbers.get(name, 0) for name in slate.items[: table.WIDEST]]
         if len(slate.inputs) != SETTING.itemsize + 2 * INPUTS * len(items) or not items:
             return
         self._table.tally["organic_from"] = deeds + ORGANIC_AFTER

@@ -82,19 +82,23 @@ class Table:
     def add_slate(
         self, kind: int, owner: int, slate: int, time: float, deeds: int, described: Described
     ) -> None:
-        kept = np.flatnonzero(described.rows[:WIDEST].any(axis=1))
-        showings = np.zeros(len(kept), SHOWING)
-        showings["owner"], showings["position"] = owner, 1 if kind == ORGANIC else kept + 1
-        showings["item"], showings["inputs"] = described.items[kept], described.rows[kept]
-        head = np.zeros(1, SLATE)
-        first = self.tally["showings"]
-        head[0] = 0, kind, len(kept), owner, slate, time, first, deeds, described.setting[0]
-        if len(kept):
-            self._append("showings", showings)
-            self._append("slates", head)
+        (setting,), items, rows = described
+        if not len(kept := rows.any(axis=1).nonzero()[0]):
+            return
+        slates, showings = self._rings["slates"], self._rings["showings"]
+        number, first = int(self.tally["slates"]), int(self.tally["showings"])
+        slates[number % len(slates)] = 1, kind, len(kept), owner, slate, time, first, deeds, setting
+        places = np.arange(first, first + len(kept)) % len(showings)
+        showings["dirty"][places], showings["owner"][places] = 1, owner
+        showings["position"][places] = 1 if kind == ORGANIC else kept + 1
+        showings["item"][places], showings["inputs"][places] = items[kept], rows[kept]
+        self.tally["slates"], self.tally["showings"] = number + 1, first + len(kept)
 
     def add_deeds(self, deeds: Array) -> None:
-        self._append("deeds", deeds)
+        ring, end = self._rings["deeds"], int(self.tally["deeds"]) + len(deeds)
+        deeds["dirty"], self.tally["deeds"] = 1, end
+        deeds = deeds[-len(ring) :]
+        _as_bytes(ring)[np.arange(end - len(deeds), end) % len(ring)] = _as_bytes(deeds)
 
     def confirm(self, owner: int, slate_id: int, items: Array) -> bool:
         """Take an impression's word for what a slate showed. False if it is not in the table.
@@ -114,6 +118,16 @@ class Table:
         slate["kind"], slate["dirty"] = REPORTED, 1
         return True
 
+    def owned(self, owners: Sequence[int]) -> tuple[list[tuple[float, Array]], Array]:
+        """These users' slates, each as its time and its showings, and their deeds."""
+        slates, showings, deeds = (self._rings[name][: self.tally[name]] for name in _RINGS)
+        is_whole = slates["first"] >= self.tally["showings"] - len(showings)
+        own = np.sort(slates[np.isin(slates["owner"], owners) & is_whole], order="first")
+        spans = (np.arange(one["first"], one["first"] + one["size"]) for one in own)
+        lists = [showings[span % len(showings)] for span in spans]
+        acted = deeds[np.isin(deeds["owner"], owners) & (deeds["action"] != MERGED)]
+        return list(zip(own["time"].tolist(), lists, strict=True)), np.sort(acted, order="time")
+
     def erase(self, owners: Sequence[int]) -> None:
         for name in _RINGS:
             erase_owned(self._rings[name][: self.tally[name]], owners)
@@ -126,7 +140,7 @@ class Table:
         recalled[gone[recalled]] = 0
         for ring, is_item in ((showings, True), (deeds, deeds["action"] != MERGED)):
             rows = np.flatnonzero(gone[ring["item"] * is_item])
-            ring.view(np.uint8).reshape(-1, ring.itemsize)[rows] = 0
+            _as_bytes(ring)[rows] = 0
             ring["dirty"][rows] = 1
 
     def changed_pages(self) -> Iterator[Changes]:
@@ -157,11 +171,7 @@ class Table:
                     return slates[place]
         return None
 
-    def _append(self, name: str, rows: Array) -> None:
-        ring, end = self._rings[name], int(self.tally[name]) + len(rows)
-        rows["dirty"], self.tally[name] = 1, end
-        rows = rows[-len(ring) :]
-        start = (end - len(rows)) % len(ring)
-        room = min(len(ring) - start, len(rows))
-        ring[start : start + room].view(np.uint8)[:] = rows[:room].view(np.uint8)
-        ring[: len(rows) - room].view(np.uint8)[:] = rows[room:].view(np.uint8)
+
+def _as_bytes(rows: Array) -> Array:
+    """So that the padding between fields, which the digest reads, is written too."""
+    return rows.view(np.uint8).reshape(len(rows), rows.itemsize)

@@ -43,6 +43,7 @@ def fit(name: str, options: ModelOptions, slates: Slates, clock: Clock) -> Weigh
     residues = [Residue(part, _terms(part, slice(None)) @ linear) for part in (learned, checked)]
     arrays |= code(RANKERS[name].trainer)(options, *residues, clock)
     arrays["linear"], arrays["intercepts"] = linear[: inputs.shape[1]], linear[-1]
+    arrays["attention"] = linear[inputs.shape[1] : -1, 0]
     arrays["slopes"], arrays["trust"] = np.ones((2, len(STEPS)), np.float32)
     weights = Weights(name, arrays, {"options": asdict(options)})
     _calibrate(weights, slates, len(learned.items), inputs @ arrays["linear"] + linear[-1])
@@ -75,7 +76,10 @@ def _calibrate(weights: Weights, slates: Slates, first_checked: int, linear: Arr
     arrays, logits = weights.arrays, Predictor(weights).logits_of(slates)
     checked = slice(first_checked, None)
     slope, intercept, *attention = logistic.calibrate(
-        logits[checked, 0], slates.positions[checked], slates.labels[checked, 0]
+        logits[checked, 0],
+        slates.positions[checked],
+        slates.labels[checked, 0],
+        arrays["attention"],
     )
     arrays["slopes"][0], arrays["attention"] = slope, np.array(attention)
     arrays["intercepts"][0] = slope * arrays["intercepts"][0] + intercept

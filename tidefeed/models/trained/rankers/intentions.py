@@ -58,7 +58,7 @@ def logits(
     kinds = xp.concatenate([kinds[:, :RECALLED], form.ignored * kinds[:, RECALLED:]], 1)
     parts = (kinds[..., None] * encoded[:, :, None]).reshape(slates, 2 * RECALLED, -1)
     intentions = (weights.mT @ parts).reshape(*candidates.shape[:2], form.intentions, -1)
-    matches = (intentions @ (candidates @ own["candidates"])[..., None])[..., 0]
+    matches = (weights * (encoded @ own["candidates"].T @ candidates.mT)).mT @ kinds
     lengths = xp.sqrt(xp.einsum("snkw,snkw->snk", intentions, intentions) + 1e-6)
     hidden = inputs @ own["network"] + (candidates * aversion) @ own["network_disliked"]
     steps = (hidden + own["network_bias"]).clip(0, None) @ own["network_out"]

@@ -5,6 +5,7 @@ import numpy as np
 from tidefeed.models.trained.corpus import Array
 
 POSITION_TERMS = 3
+_FIRM = 200.0
 _MOST_STEPS, _SETTLED, _LONGEST_STEP = 30, 1e-3, 2.0
 
 
@@ -59,11 +60,21 @@ def _curvature(terms: Array, rates: Array) -> Array:
     return curvature
 
 
-def calibrate(scores: Array, positions: Array, labels: Array) -> Array:
-    """The weights of `calibrated` that fit the labels. The slope leans to 1, and the rest to 0."""
+def calibrate(
+    scores: Array, positions: Array, labels: Array, attention: Array | None = None
+) -> Array:
+    """The weights of `calibrated` that fit the labels.
+
+    Score and position go together, so few rows cannot tell them apart. With the `attention` that
+    the scores were trained with, the weights lean firmly to that and to a slope of 1.
+    """
     terms = np.column_stack([scores, np.ones_like(scores), position_terms(positions)])
-    weights = regress(terms, labels, np.array([1.0, 0.01, *[1.0] * POSITION_TERMS]), scores)
-    weights[0] += 1
+    start = np.array(
+        [1, 0, *([0] * POSITION_TERMS if attention is None else attention)], np.float32
+    )
+    ridge = np.full(len(start), 1.0 if attention is None else _FIRM)
+    ridge[1] = 0.01
+    weights: Array = start + regress(terms, labels, ridge, terms @ start)
     return weights
 
 

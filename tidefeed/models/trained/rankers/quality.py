@@ -54,21 +54,25 @@ def calibration_error(rates: Array, labels: Array) -> float | None:
 
 
 def given_position(
-    slates: Slates, scores: Array, fitted_on: tuple[Slates, Array] | None = None
+    slates: Slates, scores: Array, fitted_on: tuple[Slates, Array] | None = None, step: int = 0
 ) -> Array:
-    """Click logits from any scores, with the slope and the effect of position that suit them.
+    """A step's logits from any scores, with the slope and the effect of position that suit them.
 
     Users click what is on top, so the order that they were shown seems good whatever it was.
     With position allowed for, two scorers compete only on what they add to it.
     """
     known, known_scores = fitted_on or (slates, scores)
-    weights = logistic.calibrate(known_scores, known.positions, known.labels[:, 0])
+    weights = logistic.calibrate(known_scores, known.positions, known.labels[:, step])
     return logistic.calibrated(weights, scores, slates.positions)
 
 
-def list_losses(slates: Slates, logits: Array) -> Array:
-    """Each slate's −Σ log(p / Σp) over its clicks: the loss of its order alone."""
-    return -slates.sums(slates.log_shares(-np.logaddexp(0, -logits)) * slates.labels[:, 0])
+def list_losses(slates: Slates, logits: Array, step: int) -> Array:
+    """Each slate's −Σ log(p / Σp) over those that reached the step: the loss of its order alone.
+
+    p is the product of the rates in the columns of `logits`.
+    """
+    log_rates = -np.logaddexp(0, -logits).sum(axis=1)
+    return -slates.sums(slates.log_shares(log_rates) * slates.labels[:, step])
 
 
 def log_loss(slates: Slates, logits: Array) -> float:
