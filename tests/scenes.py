@@ -62,3 +62,22 @@ def medley(count, seed, users=30, items=40):
         return {"kind": "forget", "user_id": user}
 
     return [one(number) for number in range(count)]
+
+
+def bargains(slates):
+    """Cheap items draw clicks and dear ones sell. None is shown twice, so only price can tell."""
+    rng, events = random.Random(0), []
+    for user in range(slates):
+        prices = {f"i{user}-{place}": rng.choice([5, 50, 500]) for place in range(4)}
+        events += [item(name, attributes={"price": price}) for name, price in prices.items()]
+        events.append(shown(user, list(prices), timestamp=START + 10 * user))
+        for name, price in prices.items():
+            if rng.random() < {5: 0.7, 50: 0.35, 500: 0.15}[price]:
+                sold = rng.random() < {5: 0.01, 50: 0.1, 500: 0.9}[price]
+                kind = "purchase" if sold else "click"
+                events.append(act(user, name, kind, timestamp=START + 10 * user + 1))
+    for name, price, margin in zip(
+        ("cheap", "middling", "dear"), (5, 50, 500), (None, 200, 2), strict=True
+    ):
+        events.append(item(name, attributes={"price": price, "margin": margin}))
+    return events

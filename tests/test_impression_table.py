@@ -90,6 +90,10 @@ def test_a_purchase_after_logging_in_counts_until_the_user_is_forgotten(make):
     rec.ingest({"kind": "merge", "user_id": "u", "from_user_id": "guest"})
     rec.ingest(act("u", "b", "purchase", **at(9)))
     assert outcomes(rec) == ["a0 b3", "b0 c0"]
+    assert rec.engine.export("u")["ranker_table"] == {
+        "lists": [{"time": NOW, "items": ["a", "b"]}],
+        "actions": [{"time": NOW + 9, "item_id": "b", "action": "purchase"}],
+    }
     rec.ingest({"kind": "forget", "user_id": "u"})
     assert outcomes(rec) == ["b0 c0"]
     rings = rec.engine.memory.impressions.copy()
@@ -167,6 +171,18 @@ def test_other_attributes_start_the_table_afresh_and_a_share_of_users_thins_it(t
 
     assert (fill(), fill()) == (100, 200)
     assert fill(attributes=["weight"], user_share=0.25) == pytest.approx(25, abs=3)
+
+
+def test_a_retired_items_rows_do_not_pass_to_the_next_with_its_number(make):
+    rec = make(ranker=ON, retention={"spare_items": 4})
+    for turn in range(12):
+        rec.ingest(act(turn, f"i{turn}:", **at(2 * turn)))
+        rec.ingest(
+            [shown("u", [f"i{turn}:"], **at(2 * turn)), act("u", f"i{turn}:", **at(2 * turn))]
+        )
+    kept = outcomes(rec)
+    assert 0 < len(kept) < 6
+    assert kept == [f"i{turn}:1" for turn in range(12 - len(kept), 12)]
 
 
 def test_a_user_past_the_daily_caps_adds_no_slates(make):

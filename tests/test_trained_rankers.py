@@ -1,12 +1,11 @@
 """A ranker from its config line to its lists."""
 
 import json
-import random
 import shutil
 
 import numpy as np
 import pytest
-from scenes import START, act, ids, item, shown
+from scenes import START, act, bargains, ids, shown
 from typer.testing import CliRunner
 
 import tidefeed
@@ -17,8 +16,6 @@ from tidefeed.models.trained.rankers.predictor import Predictor
 from tidefeed.state.impressions import labels
 from tidefeed.streams.records import Settings
 from tidefeed.training import rankers
-from tidefeed.training.job import Job
-from tidefeed.training.refresh import Refresh
 from tidefeed.training.results import ModelResult
 
 NOW = START + 10**6
@@ -37,23 +34,6 @@ def settings(model="gbdt", **ranker):
     return {"ranker": {"model": model, **ranker}, "training": training, "placements": PLACEMENTS}
 
 
-def bargains(slates):
-    """Cheap items draw clicks and dear ones sell. None is shown twice, so only price can tell."""
-    rng, events = random.Random(0), []
-    for user in range(slates):
-        prices = {f"i{user}-{place}": rng.choice([5, 50, 500]) for place in range(4)}
-        events += [item(name, attributes={"price": price}) for name, price in prices.items()]
-        events.append(shown(user, list(prices), timestamp=START + 10 * user))
-        for name, price in prices.items():
-            if rng.random() < {5: 0.7, 50: 0.35, 500: 0.15}[price]:
-                sold = rng.random() < {5: 0.01, 50: 0.1, 500: 0.9}[price]
-                kind = "purchase" if sold else "click"
-                events.append(act(user, name, kind, timestamp=START + 10 * user + 1))
-    for name, price, margin in zip(FRESH, (5, 50, 500), (None, 200, 2), strict=True):
-        events.append(item(name, attributes={"price": price, "margin": margin}))
-    return events
-
-
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranked")
@@ -67,11 +47,6 @@ def trained(tmp_path_factory):
 def reopen(trained, tmp_path):
     shutil.copytree(trained, tmp_path / "data")
     return lambda config: tidefeed.Recommender(tmp_path / "data", config)
-
-
-@pytest.fixture
-def in_process(monkeypatch):
-    monkeypatch.setattr(Refresh, "_launch", lambda _, folder, hear: Job(folder, hear).run())
 
 
 def order(rec, placement="default"):

@@ -52,7 +52,22 @@ def held_state(memory: Memory, user_id: str) -> Entry:
             for slate_id, items in memory.slates.all_of(user_id).items()
         ],
         "taste": people.row(slot)["taste"].tolist() if slot != NOBODY else [],
-    }
+    } | (_ranker_table(memory, [people.row(slot)["serial"], *profile.serials]) if slot else {})
+
+
+def _ranker_table(memory: Memory, serials: list[int]) -> Entry:
+    if memory.impressions is None:
+        return {}
+    (slates, deeds), ids = memory.impressions.owned(serials), memory.catalogue.ids
+    lists = [
+        {"time": time, "items": [ids[item] for item in rows["item"].tolist() if item]}
+        for time, rows in slates
+    ]
+    actions = [
+        {"time": time, "item_id": ids[item], "action": ACTIONS[action]}
+        for time, item, action in deeds[["time", "item", "action"]].tolist()
+    ]
+    return {"ranker_table": {"lists": lists, "actions": actions}}
 
 
 def _tie(memory: Memory, tie: np.void) -> Entry:
