@@ -57,7 +57,7 @@ export function lineChart({ title, note, lines, write, least, quiet }) {
     const point = picked ?? points.at(-1) ?? {};
     keys.forEach((key, index) => (values[index].textContent = write(point[key])));
     top.textContent = shapes.length ? write(ceiling) : "";
-    blank.textContent = shapes.length ? "" : points.length ? quiet : "Measuring…";
+    blank.textContent = shapes.length ? "" : points.length ? `${quiet} in this time` : "Measuring…";
     from.textContent = clock(start);
     to.textContent = picked ? `at ${clock(picked.time)}` : "now";
     const spoken = readout.map((one) => one.textContent).join(", ");

@@ -50,8 +50,8 @@ export function playground({ scopes }) {
   });
 
   function showEmpty() {
-    const advice = ["The catalogue is empty. Load a log with ", code("tidefeed import"),
-      ", or post events to ", code("/v1/events"), ". The feed appears here once there are items."];
+    const advice = ["The catalogue is empty. Post events to ", code("/v1/events"), " and the feed ",
+      "appears here, or stop the server and load a log with ", code("tidefeed import"), "."];
     const reasons = "Nothing to show. The placement's rules leave no item, this visitor has seen " +
       "them all, or an experiment holds the visitor out.";
     byId("feed-empty").hidden = slateId === null || list.children.length > 0;
