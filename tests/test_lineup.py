@@ -152,7 +152,9 @@ def test_a_model_stops_when_it_is_taken_out_and_returns_when_it_is_put_back(both
         rec.recommend("u0-1")
         assert rec.engine.memory.work[0]["mixing"]["heard"] == 1
         with pytest.raises(tidefeed.InputError, match="sasrec is not turned on"):
-            rec.train(only=["sasrec"])
+            rec.train(only="sasrec")
+        with pytest.raises(tidefeed.InputError, match="'als' is no model"):
+            rec.train(only=["als"])
     with reopened(rec, training={"models": []}) as rec:
         assert (rec.stats()["models"], rec.train().activated) == ({}, False)
     with reopened(rec, training=BOTH) as rec:

@@ -23,6 +23,7 @@ from tidefeed.cli.logs import log_to_stderr
 from tidefeed.cli.topics import KafkaOption
 from tidefeed.config import Config, Training, load_config
 from tidefeed.config.ranker import RANKER_NAMES
+from tidefeed.config.server import listed
 from tidefeed.config.training import MODEL_NAMES
 from tidefeed.errors import FolderInUse, InputError
 
@@ -35,7 +36,8 @@ ADOPTION_SECONDS = 30.0
 def train(
     data: DataOption,
     model: Annotated[
-        list[str] | None, typer.Option(help="Train only this one, and turn it on. May be repeated.")
+        list[str] | None,
+        typer.Option(help="Turn these on, with commas between, and train only them."),
     ] = None,
     seconds: Annotated[float | None, typer.Option(help="The most time to train for.")] = None,
     kafka: KafkaOption = None,
@@ -47,7 +49,10 @@ def train(
 ) -> None:
     """Retrain the models now, and put each to use unless it is worse."""
     training = {"seconds": seconds, "automatic": follow or None}
-    settings, only = load_config(config, training=training, kafka={"brokers": kafka}), model or []
+    settings = load_config(config, training=training, kafka={"brokers": kafka})
+    only = listed(",".join(model or ()))
+    if follow and only:
+        raise InputError("--follow trains the models that the cluster has on, and takes no --model")
     if follow:
         return _follow(data, settings)
     if settings.kafka.brokers:

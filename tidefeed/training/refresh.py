@@ -12,6 +12,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from tidefeed.config import Training
+from tidefeed.config.ranker import RANKER_NAMES
+from tidefeed.config.training import MODEL_NAMES
 from tidefeed.errors import InputError, TrainingError
 from tidefeed.state.impressions import labels
 from tidefeed.state.lineup import Lineup
@@ -140,7 +142,10 @@ class Refresh:
 
 
 def _chosen(wanted: Sequence[str], only: Sequence[str]) -> list[str]:
+    only = [only] if isinstance(only, str) else only
     for name in only:
+        if name not in (names := MODEL_NAMES + RANKER_NAMES):
+            raise InputError(f"{name!r} is no model. The models: {', '.join(names)}")
         if name not in wanted:
             raise InputError(
                 f"{name} is not turned on; add it to `training.models` where the data is served. "
