@@ -213,6 +213,7 @@ def test_a_callers_candidates_come_back_ranked_and_page(placed):
     assert (ids(first)[0], set(ids(first)[1:3]), ids(first)[3]) == ("a7", {"b4", "c3"}, "new")
     assert ids(here(rec, 4, candidates=offered, after=first.slate_id)) == ["newer"]
     assert ids(here(rec, candidates=[])) == []
+    assert rec.stats()["items"] == len(NAMES)
 
 
 def test_sources_can_be_switched_off(placed):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scenes import START, act, ids, medley, tastes
 
 import tidefeed
-from tidefeed.state import learner, store
+from tidefeed.state import identities, store
 from tidefeed.state.rocks import open_rocksdb
 
 ROWS = 400
@@ -101,7 +101,7 @@ def test_an_interrupted_change_is_never_saved(tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     with tidefeed.Recommender(tmp_path) as rec, monkeypatch.context() as patch:
-        patch.setattr(learner.Learner, "_forget", interrupt)
+        patch.setattr(identities.Identities, "forget", interrupt)
         with pytest.raises(KeyboardInterrupt):
             rec.ingest([act("u", "a"), {"kind": "forget", "user_id": "v"}, act("u", "b")])
         with pytest.raises(tidefeed.StorageError, match="interrupted"):

@@ -90,7 +90,7 @@ class Engine:
                 result.duplicates += duplicates
                 self.unsaved_rows += _cost(step)
             if self.memory.forgotten:  # erasure from the files starts from a checkpoint
-                self._learner.finish_erasing()
+                self._learner.identities.finish_erasing()
                 self.unsaved_rows += self._config.storage.checkpoint_rows
             self.position += 1
         return result

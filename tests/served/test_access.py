@@ -39,12 +39,19 @@ def test_an_address_that_others_can_reach_needs_keys(tmp_path):
     for host in "::", "recs.example", "localhost.example":
         with pytest.raises(ConfigError, match="needs API keys"):
             Access(load_config(server={"host": host}).server)
-        assert Access(load_config(server={"host": host, "read_keys": KEYS["read"]}).server).has_keys
+        assert Access(
+            load_config(server={"host": host, "read_keys": [KEYS["read"]]}).server
+        ).has_keys
 
 
 @pytest.mark.parametrize(
     "bad",
-    [{"write_keys": "too-short"}, {"origins": ["*"]}, {"origins": f"{SHOP}/"}, {"open_feeds": -1}],
+    [
+        {"write_keys": ["too-short"]},
+        {"origins": ["*"]},
+        {"origins": [f"{SHOP}/"]},
+        {"open_feeds": -1},
+    ],
 )
 def test_a_bad_setting_is_named_and_a_key_is_not_shown(bad):
     with pytest.raises(ConfigError, match=next(iter(bad))) as error:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tidefeed.cli.common import ConfigOption
-from tidefeed.cli.logs import log_to_stderr as log_to_stderr
+from tidefeed.cli.logs import log_to_stderr
 from tidefeed.cli.topics import KafkaOption, print_preview
 from tidefeed.config import Config, load_config
 from tidefeed.errors import InputError

@@ -15,7 +15,7 @@ from tidefeed.config.learning import Action, Learning, Weights
 from tidefeed.config.placements import DEFAULT_PLACEMENT, Diversity, Explore, Placement, layered
 from tidefeed.config.ranker import Ranker
 from tidefeed.config.retention import Retention
-from tidefeed.config.server import Server, listed
+from tidefeed.config.server import Server
 from tidefeed.config.storage import Storage
 from tidefeed.config.training import Training
 from tidefeed.errors import ConfigError
@@ -143,6 +143,7 @@ def _from_environment() -> dict[str, dict[str, Any]]:
             section, _, key = name.removeprefix(ENV_PREFIX).lower().partition("_")
             if key not in getattr(sections.get(section), "__struct_fields__", ()):
                 raise ConfigError(f"bad setting: the variable {name} names no setting")
-            is_list = (section, key) == ("training", "models")
-            layer.setdefault(section, {})[key] = listed(value) if is_list else value
+            is_list = isinstance(getattr(sections[section](), key), tuple)
+            parsed = value.replace(",", " ").split() if is_list else value
+            layer.setdefault(section, {})[key] = parsed
     return layer

@@ -96,6 +96,7 @@ class Pipeline:
             request.placement,
             request.after,
             fallback=not any(entry.is_personal for entry in entries),
+            strangers=[entry.item_id for entry in entries if entry.number == 0],
             context=request.context,
             models=ranking.versions(scope),
             sources=[entry.sources for entry in entries],

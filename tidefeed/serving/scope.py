@@ -43,7 +43,7 @@ class Scope:
         self.asker, self.ties = memory.users.alone(slot), memory.users.ties(slot)
         user = self.asker[0]
         self.history: Array = user["history"][: user["visits"]]
-        self.earlier_pages: list[int] = []
+        self.earlier_pages: list[str] = []
         # A caller's own are ranked among the usual ones, on which their features are centred.
         self.candidates: Array | None = None
 
@@ -88,7 +88,7 @@ class UserScope(Scope):
         self.history = _with_context(self.history, self.context_items, self.now)
         if request.after is not None:
             self.earlier_pages = self._pages_through(request.after)
-        self.barred += self.context_items + self.earlier_pages
+        self.barred += self.context_items + catalogue.known(self.earlier_pages)
         self.exclude_seen = request.exclude_seen
         if self.exclude_seen is None:
             self.exclude_seen = placement.repeat == "never" and not placement.repeat_after_days
@@ -106,7 +106,7 @@ class UserScope(Scope):
         pool["random"] = hash_id(request.user_id)
         return super().begin(taken, within)
 
-    def _pages_through(self, slate_id: str) -> list[int]:
+    def _pages_through(self, slate_id: str) -> list[str]:
         user_id = self.memory.users.id_of(self.slot) or str(self.request.user_id)
         items = self.memory.slates.items_through(user_id, slate_id)
         if items is None:
@@ -129,7 +129,11 @@ class UserScope(Scope):
     def _narrow_to(self, candidates: Sequence[str | int]) -> None:
         """Allow only these. Those that were never heard of are kept apart, as strangers."""
         catalogue, request = self.memory.catalogue, self.request
-        left_out = {*map(str, request.exclude), *map(str, request.context_items)}
+        left_out = {
+            *map(str, request.exclude),
+            *map(str, request.context_items),
+            *self.earlier_pages,
+        }
         names = [name for name in dict.fromkeys(map(str, candidates)) if name not in left_out]
         passes = not len(self.allowed) or self.allowed[0]
         self.strangers = [name for name in names if passes and name not in catalogue.numbers]

@@ -56,7 +56,7 @@ def _bars(scope: UserScope, number: int) -> Causes:
         yield "excluded", "it is one of the request's context items"
     if scope.candidates is not None and number not in scope.candidates:
         yield "excluded", "it is not among the request's candidates"
-    if number in scope.earlier_pages:
+    if scope.memory.catalogue.ids[number] in scope.earlier_pages:
         yield "earlier-page", "it was on an earlier page"
     if (scope.ties["flags"][scope.ties["item"] == number] & (SEEN | DISLIKED) > SEEN).any():
         yield "seen", "the user has disliked it"

@@ -22,7 +22,7 @@ class Catalogue:
         self.ids = [""]  # by number, from 1; empty while the number is free
         self.numbers: dict[str, int] = {}
         self.titles: dict[int, str] = {}
-        self._holders: dict[tuple[str, Hashable], set[int]] = defaultdict(set)
+        self._holders: dict[str, dict[Hashable, set[int]]] = {}  # by field and value
         self._amounts: dict[str, dict[int, float]] = defaultdict(dict)
         self._columns: dict[str, Array] = {}  # dense copies of the amounts that filters have used
         self._values: dict[str, dict[int, list[Hashable]]] = {}  # of the fields that caps have used
@@ -83,17 +83,17 @@ class Catalogue:
 
     def holders(self, field: str, value: Hashable) -> set[int]:
         """The items whose `field` is `value`, or is a list with it."""
-        return self._holders.get((field, value), set())
+        return self._holders.get(field, {}).get(value, set())
 
     def values(self, field: str) -> Mapping[int, list[Hashable]]:
         """By item number, the values of a field, for the items that have any."""
+        if field not in self._holders:
+            return {}  # and nothing is kept, since a request can name any field
         if field not in self._values:
             values = defaultdict(list)
-            for (name, value), holders in self._holders.items():
-                for number in holders if name == field else ():
+            for value, holders in self._holders[field].items():
+                for number in holders:
                     values[number].append(value)
-            if not values:
-                return {}  # not kept, since a request can name any field
             self._values[field] = dict(values)
         return self._values[field]
 
@@ -130,7 +130,7 @@ class Catalogue:
             if type(value) in (int, float):
                 self._amounts[field][number] = value
                 self._set_column(field, number, value)
-            holders = self._holders[field, value]
+            holders = self._holders.setdefault(field, {}).setdefault(value, set())
             if field == "category" and not holders:
                 self.category_names[category_key(str(value))] = str(value)
             if field in self._values and number not in holders:
@@ -145,11 +145,15 @@ class Catalogue:
                 del self._amounts[field]
             self._set_column(field, number, np.nan)
             self._values.get(field, {}).pop(number, None)
-            self._holders[field, value].discard(number)
-            if not self._holders[field, value]:
-                del self._holders[field, value]
+            by_value = self._holders.get(field, {})
+            by_value.get(value, set()).discard(number)
+            if not by_value.get(value):
+                by_value.pop(value, None)
                 if field == "category":
                     self.category_names.pop(category_key(str(value)), None)
+            if not by_value:
+                self._holders.pop(field, None)
+                self._values.pop(field, None)
 
     def _set_column(self, field: str, number: int, value: float) -> None:
         if number < len(self._columns.get(field, ())):

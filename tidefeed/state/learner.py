@@ -9,15 +9,15 @@ import numpy as np
 from msgspec import UNSET
 
 from tidefeed.models import dedupe
-from tidefeed.models.kernels import Array, erase_owned
-from tidefeed.models.online import blend, cohorts, learning, shelf, users
+from tidefeed.models.kernels import Array
+from tidefeed.models.online import blend, cohorts, learning, shelf
 from tidefeed.models.online.pool import CONTEXTS
 from tidefeed.models.trained import tokenise
-from tidefeed.state.catalogue import expiry_of, merged_attributes
+from tidefeed.state.catalogue import expiry_of
+from tidefeed.state.identities import Identities
 from tidefeed.state.impressions.recorder import Describer, recorder_for
 from tidefeed.state.memory import Memory
 from tidefeed.state.retention import Retainer
-from tidefeed.state.users import NOBODY, Profile
 from tidefeed.streams.actions import ACTIONS, action_of
 from tidefeed.streams.events import Forget, Item, Merge, User
 from tidefeed.streams.records import (
@@ -29,14 +29,11 @@ from tidefeed.streams.records import (
     Part,
     Served,
     Settings,
-    hash_id,
     showings,
 )
 
 MOST_EVENT_TYPES = 256  # with a count of their own in the stats
 OTHER_EVENT_TYPES = "(other)"
-MOST_ALIASES = 256
-FREE_ERASURES, MOST_ERASED = 3, 1000
 
 Step = (
     Activity | list[Served] | Item | User | Merge | Forget | Erased | Settings | Activation | Mark
@@ -55,13 +52,13 @@ class Learner:
     def __init__(self, memory: Memory, describe: Describer) -> None:
         self._memory, self._describe_slate = memory, describe
         self._retainer = Retainer(memory)
-        self._doomed: list[int] = []  # the serials of forgotten users who are still in the tables
+        self.identities = Identities(memory)
         self._adopt(memory.notes.settings)
 
     def learn(self, part: Step) -> tuple[int, int]:
         """Returns how many of users' events the part added, and how many it repeated."""
-        if self._doomed and not isinstance(part, Forget):
-            self.finish_erasing()
+        if not isinstance(part, Forget):
+            self.identities.finish_erasing()
         match part:
             case Activity():
                 return self._activity(part)
@@ -77,11 +74,11 @@ class Learner:
             case Item():
                 self._item(part)
             case User():
-                self._user(part)
+                self.identities.describe(part)
             case Merge():
-                self._merge(str(part.user_id), str(part.from_user_id))
+                self.identities.merge(str(part.user_id), str(part.from_user_id), self._recorder)
             case Forget():
-                self._forget(str(part.user_id))
+                self.identities.forget(str(part.user_id))
             case Erased():
                 self._memory.forgotten.append([])
             case Settings():
@@ -94,12 +91,6 @@ class Learner:
                 assert_never(part)
         self._retainer.tend()
         return int(isinstance(part, Item | User | Merge | Forget)), 0
-
-    def finish_erasing(self) -> None:
-        """A search of the tables takes milliseconds, so one serves a whole run of forgets."""
-        if self._doomed:
-            self._erase(self._doomed)
-            self._doomed = []
 
     def _activity(self, activity: Activity) -> tuple[int, int]:
         memory, rows = self._memory, activity.rows
@@ -119,7 +110,7 @@ class Learner:
     def _learn_rows(self, activity: Activity, served_at: int) -> None:
         memory, rows = self._memory, activity.rows
         mapped = memory.notes.settings.learning.event_types
-        slots = self._admit(activity.users)
+        slots = self.identities.admit(activity.users)
         memory.users.make_room(slots[rows["user"]])
         batch = learning.Batch(
             rows,
@@ -143,17 +134,6 @@ class Learner:
             learning.learn_batch(memory.tables, memory.work, reach, memory.users.crowd, part)
             memory.models.study(memory.tables.lessons, range(first, memory.totals["lessons"]))
 
-    def _admit(self, user_ids: list[str]) -> Array:
-        """An id that keeps having itself forgotten, which would renew its caps, gets none."""
-        people, erased = self._memory.users, self._memory.notes.erased
-        slots = people.admit(user_ids)
-        people.stamp(slots)
-        if erased:
-            for index in np.flatnonzero(people.crowd.users["serial"][slots] == 0).tolist():
-                if erased.get(_erasure_key(user_ids[index]), 0) >= FREE_ERASURES:
-                    people.row(slots[index])["day_events"] = np.iinfo(np.int32).max
-        return slots
-
     def _count_event_types(self, activity: Activity) -> None:
         counted, rows = self._memory.notes.event_types, activity.rows
         codes = rows["event_type"][rows["position"] == 0]
@@ -173,10 +153,10 @@ class Learner:
         for sources, count in Counter(chain.from_iterable(one.sources for one in slates)).items():
             for source in sources.split():
                 counted[source] = counted.get(source, 0) + count
-        if slates[0].items:
+        if slates[0].own_items:
             self._learn_rows(showings(slates), cohorts.audience("placement", slates[0].placement))
         else:  # an empty slate comes alone; it too needs an owner who can be retired
-            self._enrolled(slates[0].user_id)
+            self.identities.enrolled(slates[0].user_id)
         owners = [people.id_of(people.find(slate.user_id)) for slate in slates]
         memory.slates.record(owners, slates)
 
@@ -209,92 +189,6 @@ class Learner:
         memory.totals["described"] |= row["has_content"]
         memory.models.welcome(number)
 
-    def _enrolled(self, user_id: str) -> int:
-        slot = int(self._admit([user_id])[0])
-        learning.enrol(self._memory.tables.totals, self._memory.users.crowd.users, slot)
-        return slot
-
-    def _user(self, change: User) -> None:
-        people, slot = self._memory.users, self._enrolled(str(change.user_id))
-        profile = people.profile(people.id_of(slot))
-        profile.attributes = merged_attributes(profile.attributes, change.attributes)
-        if change.group is not UNSET:
-            profile.group = None if change.group is None else str(change.group)
-            people.row(slot)["group"] = cohorts.audience("", profile.group) if profile.group else 0
-        traits = tokenise(None, [profile.group] if profile.group else [], profile.attributes)
-        people.row(slot)["traits"] = traits[: users.TRAITS]
-        people.save_profile(people.id_of(slot), profile)
-
-    def _merge(self, user_id: str, visitor_id: str) -> None:
-        people, slot = self._memory.users, self._enrolled(user_id)
-        user_id, visitor = people.id_of(slot), people.find(visitor_id)
-        if visitor == slot:
-            return
-        profile, owner_id = people.profile(user_id), people.id_of(visitor) or visitor_id
-        other, moved = people.profile(owner_id), [visitor_id]
-        if owner_id != visitor_id:
-            # A second login on a shared device takes the id, but not the first user's history.
-            other.release([visitor_id])
-            people.save_profile(owner_id, other)
-        elif visitor != NOBODY:
-            users.absorb(people.crowd.users, slot, visitor)
-            if self._recorder:
-                self._recorder.merged(slot, visitor)
-            people.set_ties(slot, users.joined_ties(people.ties(slot), people.ties(visitor)))
-            moved += other.aliases
-            profile.add_former(other.former_aliases)
-            profile.serials += [int(people.row(visitor)["serial"]), *other.serials]
-            profile.attributes = other.attributes | profile.attributes
-            profile.group = profile.group or other.group
-            people.save_profile(visitor_id, None)
-            self._memory.totals["users"] -= 1
-        self._memory.slates.move(visitor_id, user_id)
-        for alias in moved:
-            people.redirect(alias, user_id)
-        profile.aliases += moved
-        if max(len(profile.aliases), len(profile.serials)) > MOST_ALIASES:
-            self._shed_aliases(profile)
-        people.save_profile(user_id, profile)
-
-    def _shed_aliases(self, profile: Profile) -> None:
-        """Release the oldest merged ids, and erase now what `forget` could no longer find."""
-        kept = MOST_ALIASES * 3 // 4
-        for alias in profile.aliases[:-kept]:
-            self._memory.users.redirect(alias, None)
-        self._erase(profile.serials[:-kept])
-        profile.release(profile.aliases[:-kept])
-        del profile.serials[:-kept]
-
-    def _erase(self, serials: list[int]) -> None:
-        tables = self._memory.tables
-        for table in (
-            tables.baskets,
-            tables.trail[: self._memory.totals["footsteps"]],
-            tables.lessons,
-        ):
-            erase_owned(table, serials)
-        if self._memory.impressions:
-            self._memory.impressions.erase(serials)
-
-    def _forget(self, user_id: str) -> None:
-        memory, people = self._memory, self._memory.users
-        slot = people.find(user_id)
-        user_id = people.id_of(slot) or user_id
-        profile = people.profile(user_id)
-        memory.forgotten.append([user_id, *profile.aliases, *profile.former_aliases])
-        memory.store.shred()
-        if slot != NOBODY:
-            self._doomed += [int(people.row(slot)["serial"]), *profile.serials]
-            for name in (*profile.aliases, user_id):
-                people.redirect(name, None)
-            people.save_profile(user_id, None)
-            memory.totals["users"] -= 1
-            erased, key = memory.notes.erased, _erasure_key(user_id)
-            erased[key] = erased.get(key, 0) + 1
-            if len(erased) > MOST_ERASED:
-                erased.clear()
-        memory.slates.move(user_id, None)
-
     def _adopt(self, settings: Settings) -> None:
         self._memory.notes.settings = settings
         self._memory.models.want(settings.models)
@@ -309,11 +203,6 @@ class Learner:
         rules["rating_action"] = ACTIONS.index("rating")
         rules["purchase_action"] = ACTIONS.index("purchase")
         rules["bandit_per_group"] = learning.bandit_per_group
-
-
-def _erasure_key(user_id: str) -> str:
-    """Short enough to be shared by many possible ids."""
-    return f"{hash_id(user_id) % 2**24:x}"
 
 
 def context_cohorts(contexts: list[ContextPairs]) -> Array:

@@ -52,7 +52,7 @@ class Memory:
         self.store = Store(folder, read_only, config.storage)
         self.notes = stored_notes(self.store) or Notes(first_settings)
         self.catalogue = Catalogue(self.store)
-        self.slates = Slates(self.store, self.catalogue)
+        self.slates = Slates(self.store)
         self.tables = arrays.load_tables(self.store, len(self.catalogue))
         self.users = RetainedUsers(
             self.store,

@@ -44,7 +44,7 @@ class Retainer:
 
     def runs(self, slates: Sequence[Served]) -> Sequence[Sequence[Served]]:
         """As `pieces`. A slate is never cut, and an empty one comes alone."""
-        lengths = [len(slate.items) for slate in slates]
+        lengths = [len(slate.own_items) for slate in slates]
         if len(slates) == 1 or (all(lengths) and self._has_room(len(slates), sum(lengths))):
             return [slates]
         return [[slate] for slate in slates]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import msgspec
 
-from tidefeed.state.catalogue import Catalogue
 from tidefeed.state.store import Store
 from tidefeed.streams.records import Served
 
@@ -15,13 +14,13 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 class Slates:
-    def __init__(self, store: Store, catalogue: Catalogue) -> None:
-        self._store, self._catalogue = store, catalogue
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
-    def items_through(self, user_id: str, slate_id: str) -> list[int] | None:
+    def items_through(self, user_id: str, slate_id: str) -> list[str] | None:
         """The items of a slate and of the pages before it, if it is still kept."""
         stored = self._of(user_id).get(slate_id)
-        return None if stored is None else self._catalogue.known(_decode_items(stored))
+        return None if stored is None else _decode_items(stored)
 
     def all_of(self, user_id: str) -> dict[str, list[str]]:
         return {slate_id: _decode_items(items) for slate_id, items in self._of(user_id).items()}

@@ -134,6 +134,7 @@ class Served(Tagged):
     placement: str
     after: str | None = None
     fallback: bool = False  # nothing in it came from the user's own activity
+    strangers: list[str] = []  # the caller's candidates among them that no event had named
     context: dict[str, str] | None = None
     variants: dict[str, str] = {}  # by experiment
     models: list[str] = []  # the versions that were serving
@@ -145,6 +146,12 @@ class Served(Tagged):
     producers: Producers | None = None
     draws: Draws | None = None
 
+    @property
+    def own_items(self) -> list[str]:
+        """Asking for a list must not put an item into the catalogue."""
+        strangers = set(self.strangers)
+        return [one for one in self.items if one not in strangers] if strangers else self.items
+
 
 def showings(slates: Sequence[Served]) -> Activity:
     """The slates as impressions. Names repeat in its lists, which is cheaper than coding them."""
@@ -153,8 +160,8 @@ def showings(slates: Sequence[Served]) -> Activity:
     for user, slate in enumerate(slates):
         # The position starts from 1 once each row's number is added to it.
         row = _ROW.pack(slate.time, 0, 0, 0, hash_id(slate.slate_id), user, 0, 0, 0, 1 - len(items))
-        packed += row * len(slate.items)
-        items += slate.items
+        packed += row * len(own_items := slate.own_items)
+        items += own_items
     rows = np.frombuffer(packed, ROW)
     rows["item"] = numbers = np.arange(len(rows))
     rows["position"] += numbers

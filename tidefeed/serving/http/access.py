@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, get_args
 
 import jwt
 
-from tidefeed.config.server import KEY_ADVICE, Server, listed
+from tidefeed.config.server import KEY_ADVICE, Server
 from tidefeed.errors import ConfigError
 from tidefeed.serving.http.replies import Forbidden, Unauthorized
 from tidefeed.streams.events import Event, Forget, Impression, Interaction
@@ -59,7 +59,7 @@ class Access:
     def __init__(self, settings: Server) -> None:
         scopes: dict[str, frozenset[Scope]] = {}
         for scope in EVERY_SCOPE:
-            for key in listed(getattr(settings, f"{scope}_keys")):
+            for key in getattr(settings, f"{scope}_keys"):
                 held = scopes.get(key, frozenset()) | {scope}
                 scopes[key] = EVERY_SCOPE if "admin" in held else held
         self.has_keys = bool(scopes)

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from tidefeed.config.server import Server, listed
+from tidefeed.config.server import Server
 from tidefeed.serving.http.replies import Forbidden
 
 PREFLIGHT = {
@@ -21,8 +21,8 @@ _USUAL_PORT = re.compile(r"^(http://.*):80$|^(https://.*):443$")  # which browse
 
 class Origins:
     def __init__(self, settings: Server, has_keys: bool) -> None:
-        self._origins = {_USUAL_PORT.sub(r"\1\2", one.lower()) for one in listed(settings.origins)}
-        self._names = frozenset(map(str.lower, ["localhost", *listed(settings.names)]))
+        self._origins = {_USUAL_PORT.sub(r"\1\2", one.lower()) for one in settings.origins}
+        self._names = frozenset(map(str.lower, ["localhost", *settings.names]))
         self._has_keys = has_keys
 
     def admit(self, request: web.BaseRequest, is_public: bool) -> dict[str, str]:
