@@ -163,6 +163,8 @@ def test_an_export_holds_nothing_of_another_user_of_the_device(rec):
     rec.ingest([act("pc", "hers"), merge("ann", "pc"), shown("pc", ["also hers"])])
     rec.ingest([merge("bob", "pc"), act("pc", "his"), act("bobby", "not his")])
     assert [row.get("item_id") for row in rec.export("bob")["log"]] == [None, "his"]
+    hers = rec.export("ann")["log"]
+    assert [row.get("item_id", row.get("items")) for row in hers] == ["hers", None, ["also hers"]]
 
 
 @pytest.mark.parametrize("bad", [None, "", "x" * 257, "\ud800", 1.5])

@@ -272,3 +272,35 @@ def test_the_log_holds_what_was_served_and_the_stats_count_clicks(placed):
     credited = Counter(" ".join(served.sources).split())
     assert (stats["sources"], credited["pins"]) == (credited, 1)
     assert min(credited["neighbours"], credited["sessions"]) > 0
+
+
+def test_a_pin_on_a_later_page_waits_for_it(shop):
+    best = ids(shop.recommend("me", 1, now=NOW, record=False))[0]
+    arguments = {"now": NOW, "pins": [{"item_id": best, "position": 7}]}
+    first = shop.recommend("me", 5, **arguments)
+    names = ids(first) + ids(shop.recommend("me", 5, after=first.slate_id, **arguments))
+    assert names.index(best) == 6
+
+
+def test_a_comparison_reads_every_number_of_a_list(rec):
+    sizes = {"up": [38, 44], "down": [44, 38], "small": [36, 38], "large": 46}
+    rec.ingest(item(name, attributes={"size": size}) for name, size in sizes.items())
+
+    def passing(**test):
+        return set(ids(rec.recommend("me", filter={"size": test})))
+
+    assert (passing(gte=42), passing(lt=40)) == ({"up", "down", "large"}, {"up", "down", "small"})
+    rec.ingest(item("down", attributes={"size": 44}))
+    assert passing(lt=40) == {"up", "small"}
+
+
+def test_a_retired_item_that_was_withdrawn_is_no_candidate(make):
+    rec = make(retention={"spare_items": 100})
+    rec.ingest([item("gone", available=False), *(act(n, f"x{n}") for n in range(400))])
+    assert rec.why_not("me", "gone").cause == "unknown"
+    assert ids(rec.recommend("me", candidates=["gone", "new"])) == ["new"]
+
+
+def test_why_not_can_name_any_date(rec):
+    rec.ingest(item("late", published_at="9999-12-31T23:59:59-05:00"))
+    assert "10000-01-01" in rec.why_not("me", "late").explanation

@@ -158,8 +158,8 @@ class Recommender:
     def with_log(self, held: dict[str, Any]) -> dict[str, Any]:
         """Add the user's rows of the log to what `Engine.export` gave. Any thread may call this."""
         if shared_log_of(self.engine.marks) is None:
-            user_ids = {held["user_id"], *held["merged_ids"]}
-            held["log"] = logged_rows(self.log.naming(user_ids), user_ids)
+            user_ids, former_ids = [held["user_id"], *held["merged_ids"]], held["former_ids"]
+            held["log"] = logged_rows(self.log.naming(user_ids + former_ids), user_ids, former_ids)
         return held
 
     def answer(self, request: AnyRequest) -> Slate:

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -47,6 +48,9 @@ def test_the_arguments_of_recommend_apply(server):
         assert set(feed.items()) == {"007", "a&b\n"}
         server.ok("/v1/events", {"kind": "item", "item_id": "007", "available": False})
         assert feed.items() == ["a&b\n"]
+        soon = {"kind": "item", "item_id": "a&b\n", "expires_at": time.time() + 1}
+        server.ok("/v1/events", soon)
+        assert [] in (feed.items() for _ in range(2))
     assert server.stats()["slates"] == before
 
 

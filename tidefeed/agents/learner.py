@@ -48,6 +48,11 @@ class Learner:
         self.listeners: list[Callable[[Record], None]] = []
 
     @property
+    def forgotten(self) -> list[list[str]]:
+        """Every id of each user whom the latest record erased."""
+        return self._engine.memory.forgotten
+
+    @property
     def lag(self) -> int:
         """In log entries, as of the latest fetch."""
         return max(0, int(self._consumer.highwater(self._partition) or 0) - self._engine.position)

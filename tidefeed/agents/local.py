@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -30,6 +31,8 @@ logger = logging.getLogger(__name__)
 
 # Slates are recorded in runs, which costs much less than one by one.
 GATHER_SECONDS, GATHERED_SLATES = 0.02, 16
+# Exports search the whole log. In the shared pool they could keep a sync of the log waiting.
+_EXPORTER = ThreadPoolExecutor(1)
 
 
 class LocalBackend(EngineBackend):
@@ -80,7 +83,8 @@ class LocalBackend(EngineBackend):
 
     async def export(self, user_id: str) -> dict[str, Any]:
         self.record_slates()
-        return await asyncio.to_thread(self._recommender.with_log, await super().export(user_id))
+        held, loop = await super().export(user_id), asyncio.get_running_loop()
+        return await loop.run_in_executor(_EXPORTER, self._recommender.with_log, held)
 
     def stats(self) -> dict[str, Any]:
         self.record_slates()

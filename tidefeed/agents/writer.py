@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from itertools import chain
 
 from tidefeed.agents.app import App
 from tidefeed.agents.committer import Committer
@@ -10,7 +11,6 @@ from tidefeed.agents.learner import Learner
 from tidefeed.agents.model_files import ModelFiles
 from tidefeed.agents.outbox import Outbox
 from tidefeed.serving.messages import IngestResult
-from tidefeed.streams.events import Forget
 from tidefeed.streams.kafka.entries import plain_entries
 from tidefeed.streams.records import Activation, Record, Served
 
@@ -52,9 +52,9 @@ class LogWriter:
         await self.submit([Record(time.time(), [version])])
         await models.share_kept()
 
-    def _drop_forgotten(self, record: Record) -> None:
+    def _drop_forgotten(self, _: Record) -> None:
         """Recording such a slate would bring the user back."""
-        if forgotten := {part.user_id for part in record.parts if isinstance(part, Forget)}:
+        if forgotten := set(chain.from_iterable(self._learner.forgotten)):
             self._served = [one for one in self._served if one.user_id not in forgotten]
 
     async def _commit(self, records: Sequence[Record]) -> list[IngestResult]:

@@ -40,10 +40,12 @@ class Filters:
         return self._masks[key]
 
     def _worked_out(self, conditions: Mapping[str, Any]) -> Array:
-        allowed = np.ones(len(self._catalogue.ids), np.bool_)
+        catalogue = self._catalogue
+        allowed = np.ones(len(catalogue.ids), np.bool_)
         for field, test, operand in tests_of(conditions):
             if test in _COMPARISONS:
-                allowed &= _COMPARISONS[test](self._catalogue.amounts(field), operand)
+                amounts = catalogue.least_amounts if test in ("lt", "lte") else catalogue.amounts
+                allowed &= _COMPARISONS[test](amounts(field), operand)
             else:
                 allowed &= self._holding(field, operand) == _MEMBERSHIPS[test]
         return allowed

@@ -16,6 +16,8 @@ from tidefeed.models.online.users import BOUGHT, DISLIKED, HISTORY, SEEN, VISIT
 from tidefeed.models.rerank import rules
 from tidefeed.serving.filters import Filters, both
 from tidefeed.serving.messages import MAX_EXCLUDED, ListRequest, RecommendRequest
+from tidefeed.state import tombstones
+from tidefeed.state.catalogue import expiry_of
 from tidefeed.state.learner import context_cohorts
 from tidefeed.state.memory import UNFILTERED, Memory
 from tidefeed.state.slates import KEPT_PER_USER
@@ -89,6 +91,7 @@ class UserScope(Scope):
         if request.after is not None:
             self.earlier_pages = self._pages_through(request.after)
         self.barred += self.context_items + catalogue.known(self.earlier_pages)
+        self.barred += self.pinned_later() if placement.pins else []
         self.exclude_seen = request.exclude_seen
         if self.exclude_seen is None:
             self.exclude_seen = placement.repeat == "never" and not placement.repeat_after_days
@@ -105,6 +108,12 @@ class UserScope(Scope):
         query["contexts"] = context_cohorts([tuple(sorted((request.context or {}).items()))])[0]
         pool["random"] = hash_id(request.user_id)
         return super().begin(taken, within)
+
+    def pinned_later(self) -> list[int]:
+        """These wait for their page."""
+        pins, reached = self.placement.pins, len(self.earlier_pages) + self.request.k
+        due = {str(pin.item_id) for pin in pins if pin.position <= reached}
+        return self.memory.catalogue.known({str(pin.item_id) for pin in pins} - due)
 
     def _pages_through(self, slate_id: str) -> list[str]:
         user_id = self.memory.users.id_of(self.slot) or str(self.request.user_id)
@@ -136,7 +145,13 @@ class UserScope(Scope):
         }
         names = [name for name in dict.fromkeys(map(str, candidates)) if name not in left_out]
         passes = not len(self.allowed) or self.allowed[0]
-        self.strangers = [name for name in names if passes and name not in catalogue.numbers]
+        unknown = [name for name in names if passes and name not in catalogue.numbers]
+        off_offer = {
+            str(stub.item_id)
+            for stub in tombstones.read(self.memory.store, unknown)
+            if stub.available is False or 0 < expiry_of(stub) <= self.now
+        }
+        self.strangers = [name for name in unknown if name not in off_offer]
         self.candidates = np.array(catalogue.known(names), np.int64)
 
 

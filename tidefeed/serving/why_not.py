@@ -1,7 +1,6 @@
 """Why an item is not in the list that a request gets."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
 import numpy as np
 
@@ -54,6 +53,8 @@ def _bars(scope: UserScope, number: int) -> Causes:
         yield "excluded", "the request excludes it"
     if number in scope.context_items:
         yield "excluded", "it is one of the request's context items"
+    if number in scope.pinned_later():
+        yield "excluded", "it is pinned to a later page"
     if scope.candidates is not None and number not in scope.candidates:
         yield "excluded", "it is not among the request's candidates"
     if scope.memory.catalogue.ids[number] in scope.earlier_pages:
@@ -83,4 +84,4 @@ def _standing(pipeline: Pipeline, scope: UserScope, number: int) -> tuple[Cause,
 
 
 def _written(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
+    return f"{np.datetime64(int(seconds), 's')}Z"

@@ -24,6 +24,7 @@ class Catalogue:
         self.titles: dict[int, str] = {}
         self._holders: dict[str, dict[Hashable, set[int]]] = {}  # by field and value
         self._amounts: dict[str, dict[int, float]] = defaultdict(dict)
+        self._least: dict[str, dict[int, float]] = defaultdict(dict)  # where a list has several
         self._columns: dict[str, Array] = {}  # dense copies of the amounts that filters have used
         self._values: dict[str, dict[int, list[Hashable]]] = {}  # of the fields that caps have used
         self.category_names: dict[int, str] = {}  # by `category_key`
@@ -110,6 +111,14 @@ class Catalogue:
                 self._columns[field] = column
         return column[: len(self.ids)]
 
+    def least_amounts(self, field: str) -> Array:
+        """As `amounts`, but with the least of a list's numbers rather than the greatest."""
+        column, least = self.amounts(field), self._least.get(field)
+        if least:
+            column = column.copy()
+            column[list(least)] = list(least.values())
+        return column
+
     def _add(self, item_id: str) -> int:
         number = self.numbers[item_id] = self._free.pop() if self._free else len(self.ids)
         self.ids[number : number + 1] = [item_id]
@@ -128,14 +137,20 @@ class Catalogue:
             self.titles[number] = entry.title
         for field, value in _facts(entry):
             if type(value) in (int, float):
-                self._amounts[field][number] = value
-                self._set_column(field, number, value)
+                self._add_amount(field, number, value)
             holders = self._holders.setdefault(field, {}).setdefault(value, set())
             if field == "category" and not holders:
                 self.category_names[category_key(str(value))] = str(value)
             if field in self._values and number not in holders:
                 self._values[field].setdefault(number, []).append(value)
             holders.add(number)
+
+    def _add_amount(self, field: str, number: int, value: float) -> None:
+        if (held := self._amounts[field].get(number)) is not None:
+            self._least[field][number] = min(self._least[field].get(number, held), value)
+            value = max(held, value)
+        self._amounts[field][number] = value
+        self._set_column(field, number, value)
 
     def _unindex(self, number: int, entry: Item) -> None:
         self.titles.pop(number, None)
@@ -144,6 +159,7 @@ class Catalogue:
             if not self._amounts[field]:
                 del self._amounts[field]
             self._set_column(field, number, np.nan)
+            self._least.get(field, {}).pop(number, None)
             self._values.get(field, {}).pop(number, None)
             by_value = self._holders.get(field, {})
             by_value.get(value, set()).discard(number)
@@ -154,6 +170,7 @@ class Catalogue:
             if not by_value:
                 self._holders.pop(field, None)
                 self._values.pop(field, None)
+                self._least.pop(field, None)
 
     def _set_column(self, field: str, number: int, value: float) -> None:
         if number < len(self._columns.get(field, ())):

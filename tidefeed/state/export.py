@@ -44,6 +44,7 @@ def held_state(memory: Memory, user_id: str) -> Entry:
         "user_id": user_id,
         "known": slot != NOBODY,
         "merged_ids": profile.aliases,
+        "former_ids": [one for one in profile.former_aliases if one not in profile.aliases],
         "profile": {"group": profile.group, "attributes": profile.attributes},
         "history": recent_visits(memory, user_id),
         "items": [_tie(memory, tie) for tie in people.ties(slot)],
@@ -81,22 +82,31 @@ def _tie(memory: Memory, tie: np.void) -> Entry:
     }
 
 
-def logged_rows(records: Iterable[Record], user_ids: Collection[str]) -> list[Entry]:
-    """The rows under these ids, but for those of whoever else logged in on the same device."""
+def logged_rows(
+    records: Iterable[Record], user_ids: Collection[str], former_ids: Collection[str]
+) -> list[Entry]:
+    """The rows under these ids, but for those of whoever else logged in on the same device.
+
+    A device's rows before its first login belong to that login, and later ones to the latest.
+    """
     rows: list[Entry] = []
-    own = set(user_ids)
+    ever = {*user_ids, *former_ids}
+    own, unclaimed = set(ever), set(ever)
     for part in (part for record in records for part in record.parts):
-        if isinstance(part, Merge) and part.from_user_id in user_ids:
-            if part.user_id in user_ids:
-                own.add(str(part.from_user_id))
+        if isinstance(part, Merge) and (device := str(part.from_user_id)) in ever:
+            if part.user_id in ever:
+                own.add(device)
             else:
-                own.discard(str(part.from_user_id))
-                rows = [row for row in rows if row["user_id"] != part.from_user_id]
+                own.discard(device)
+                if device in unclaimed:
+                    rows = [row for row in rows if row["user_id"] != device]
+            unclaimed.discard(device)
         if isinstance(part, Activity):
             rows += _activity_rows(part, own)
         elif (named := users_of(part)) and named[0] in own:
             rows.append(msgspec.to_builtins(part))
-    return rows
+    unproven = unclaimed.intersection(former_ids)  # the log no longer says whose they were
+    return [row for row in rows if row["user_id"] not in unproven]
 
 
 def _activity_rows(activity: Activity, user_ids: Collection[str]) -> Iterator[Entry]:

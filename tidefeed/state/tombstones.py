@@ -26,10 +26,15 @@ def bury(store: Store, entries: Iterable[Item], sweep: int) -> None:
         store.put(_list_key(sweep), msgspec.msgpack.encode([one.item_id for one in limited]))
 
 
-def exhume(store: Store, item_ids: Sequence[str]) -> list[Item]:
-    """The availability and expiry of those that have a tombstone, which is removed."""
+def read(store: Store, item_ids: Sequence[str]) -> list[Item]:
+    """The availability and expiry of those that have a tombstone."""
     found = filter(None, store.get_many(list(map(_key, item_ids))))
-    stubs = [msgspec.msgpack.decode(stored, type=tuple[int, Item])[1] for stored in found]
+    return [msgspec.msgpack.decode(stored, type=tuple[int, Item])[1] for stored in found]
+
+
+def exhume(store: Store, item_ids: Sequence[str]) -> list[Item]:
+    """As `read`, and the tombstones are removed."""
+    stubs = read(store, item_ids)
     for stub in stubs:
         store.put(_key(str(stub.item_id)), None)
     return stubs

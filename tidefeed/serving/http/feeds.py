@@ -1,6 +1,7 @@
 """Live feeds: server-sent events that carry a new slate whenever their user acts."""
 
 import asyncio
+import math
 import random
 import socket
 import time
@@ -40,6 +41,7 @@ class _Feed:
         self.request, self.grant, self.transport = request, grant, transport
         self.names: list[str] = []  # every id of its user
         self.shown: list[str] = []
+        self.shown_until = math.inf  # when the first of them expires
         self.is_stale = self.is_forgotten = False
         self.written_at = time.monotonic()
         self.wake = asyncio.Event()
@@ -88,13 +90,14 @@ class Feeds:
         return response
 
     async def sweep(self) -> None:
-        """Wake the feeds that are due a heartbeat or an end. It spares each a timer of its own."""
+        """Wake the feeds that are due a slate, a heartbeat or an end. It spares each a timer."""
         while True:
             await asyncio.sleep(SWEEP_SECONDS)
             quiet_since, now = time.monotonic() - self._settings.heartbeat_seconds, time.time()
             for feed in self._open:
                 is_over = feed.grant.expires_at <= now or feed.transport.is_closing()
-                if is_over or feed.written_at <= quiet_since:
+                feed.is_stale |= feed.shown_until <= now
+                if is_over or feed.is_stale or feed.written_at <= quiet_since:
                     feed.wake.set()
 
     def close(self) -> None:
@@ -140,6 +143,10 @@ class Feeds:
             request = msgspec.structs.replace(request, record=False)
         slate = self._backend.answer(request)
         feed.shown = [item.item_id for item in slate.items]
+        if request.now is None:
+            memory = self._backend.memory
+            expiries = memory.tables.shelf["expires"][memory.catalogue.known(feed.shown)]
+            feed.shown_until = float(expiries[expiries > 0].min(initial=math.inf))
         return slate
 
     async def _write(self, feed: _Feed, response: web.StreamResponse, message: bytes) -> None:
@@ -156,7 +163,7 @@ class Feeds:
     def _notice(self, record: Record) -> None:
         if not self._open:
             return
-        withdrawn = set()
+        changed = set()
         for part in record.parts:
             match part:
                 case Activity() if not self._by_name.keys().isdisjoint(part.users):
@@ -169,10 +176,10 @@ class Feeds:
                     self._regroup([part.user_id, part.from_user_id], False)
                 case Forget():
                     self._regroup([part.user_id], True)
-                case Item(available=False):
-                    withdrawn.add(str(part.item_id))
-        if withdrawn:
-            self._refresh([feed for feed in self._open if not withdrawn.isdisjoint(feed.shown)])
+                case Item():
+                    changed.add(str(part.item_id))
+        if changed:
+            self._refresh([feed for feed in self._open if not changed.isdisjoint(feed.shown)])
 
     def _refresh(self, feeds: Iterable[_Feed], is_forgotten: bool | None = None) -> None:
         for feed in feeds:
