@@ -22,7 +22,7 @@ def keep_visiting(
     """Until `stop` is set, view pages of these placements and post what visitors do on them."""
     random = Random(0)
     reader, writer = (
-        Client(url, next(iter(listed(keys) + listed(server.admin_keys)), None), retries=0)
+        Client(url, next(iter(keys + server.admin_keys), None), retries=0)
         for keys in (server.read_keys, server.write_keys)
     )
     with reader, writer:
