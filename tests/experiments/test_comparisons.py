@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from tidefeed.experiments.comparisons import by_shuffling, sample_ratio
+from tidefeed.experiments.comparisons import by_shuffling, by_welch, sample_ratio
+from tidefeed.intervals import estimate
 
 
 def test_the_sample_ratio_check_is_a_binomial_test():
@@ -12,6 +13,18 @@ def test_the_sample_ratio_check_is_a_binomial_test():
     assert sample_ratio({"a": 9000, "b": 850}, {"a": 0.9, "b": 0.1}).mismatch
     assert sample_ratio({"a": 50, "b": 50}, {"a": 0.4, "b": 0.4, "lost": 0.2}).mismatch
     assert not sample_ratio({}, {"a": 0.5, "b": 0.5}).mismatch
+
+
+@pytest.mark.parametrize(("treated", "least"), [(100, 0), (900, 0.03)])
+def test_a_rare_outcome_raises_no_more_false_alarms_than_it_should(treated, least):
+    runs = np.random.default_rng(0).random((1000, 900 + treated)) < 0.01
+    alarms = [by_welch(estimate(run[900:]), estimate(run[:900])).significant for run in runs]
+    assert least <= np.mean(alarms) < 0.06
+
+
+def test_arms_with_no_spread_give_no_interval():
+    change = by_welch(estimate([1, 1]), estimate([0, 0]))
+    assert (change.difference, change.low, change.significant) == (1, None, False)
 
 
 def test_shuffling_holds_its_level_on_heavy_tails_at_a_lopsided_split():

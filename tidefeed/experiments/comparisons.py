@@ -47,7 +47,18 @@ def sample_ratio(counts: Mapping[str, int], shares: Mapping[str, float]) -> Samp
 
 
 def by_welch(treated: Estimate, control: Estimate) -> Change:
-    gap = difference(treated, control)
+    """Welch's test, with an error no smaller than if the arms had one spread.
+
+    A small arm may by chance hold none of a rare outcome, and would then seem to have no spread.
+    """
+    gap, arms = difference(treated, control), (treated, control)
+    if not gap.stderr:
+        return _change(gap.mean, None, None, control.mean, 1.0)
+    freedom = treated.freedom + control.freedom
+    squares = sum((arm.stderr or 0) ** 2 * (arm.freedom + 1) * arm.freedom for arm in arms)
+    pooled = math.sqrt(squares / freedom * sum(1 / (arm.freedom + 1) for arm in arms))
+    if pooled > gap.stderr:
+        gap = Estimate.around(gap.mean, pooled, freedom)
     return _change(gap.mean, gap.low, gap.high, control.mean, gap.p_value)
 
 

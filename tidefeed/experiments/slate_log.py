@@ -12,7 +12,8 @@ from tidefeed.experiments.staging import TAKEN, Staging, bit_of
 from tidefeed.streams.files.workspace import Workspace
 from tidefeed.streams.records import Record, Served
 
-# What counts as each reward, for an item of a slate. Any action of positive weight is a click.
+# What counts as each reward, for an item of a slate. An action of positive weight is a click,
+# and so is a low rating: the item was opened.
 REWARDS = {"clicks": TAKEN, "carts": bit_of("cart"), "purchases": bit_of("purchase")}
 _decode = msgspec.msgpack.Decoder(Served).decode
 

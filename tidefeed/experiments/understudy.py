@@ -77,6 +77,8 @@ class Understudy:
         try:
             order = own = self._ask(request)
         except InputError:
+            if request.after is None:
+                raise
             return None  # the page before this one is no longer in the log
         if not all(set(pool) & set(own) for pool in pools):
             pooled: list[str | int] = [item for pool in pools for item in pool]

@@ -43,8 +43,18 @@ class Watch:
 
     async def _read(self) -> bytes:
         started, pipe = time.monotonic(), asyncio.subprocess.PIPE
+        # The child imports this very copy of Tidefeed, and nothing from the working directory.
+        paths = filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")])
+        variables = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
         child = await asyncio.create_subprocess_exec(
-            sys.executable, "-m", __name__, self._folder, stdin=pipe, stdout=pipe
+            sys.executable,
+            "-P",
+            "-m",
+            __name__,
+            self._folder,
+            stdin=pipe,
+            stdout=pipe,
+            env=variables,
         )
         try:
             # The settings may hold a password, so they do not go on the command line.
