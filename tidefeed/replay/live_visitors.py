@@ -7,7 +7,7 @@ from random import Random
 from threading import Event
 
 from tidefeed.client import Client, ServerError
-from tidefeed.config.server import Server, listed
+from tidefeed.config.server import Server
 from tidefeed.streams.simulator import RawEvent, Shop
 
 logger = logging.getLogger(__name__)
