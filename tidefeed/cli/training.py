@@ -23,7 +23,6 @@ from tidefeed.cli.logs import log_to_stderr
 from tidefeed.cli.topics import KafkaOption
 from tidefeed.config import Config, Training, load_config
 from tidefeed.config.ranker import RANKER_NAMES
-from tidefeed.config.server import listed
 from tidefeed.config.training import MODEL_NAMES
 from tidefeed.errors import FolderInUse, InputError
 
@@ -50,7 +49,7 @@ def train(
     """Retrain the models now, and put each to use unless it is worse."""
     training = {"seconds": seconds, "automatic": follow or None}
     settings = load_config(config, training=training, kafka={"brokers": kafka})
-    only = listed(",".join(model or ()))
+    only = ",".join(model or ()).replace(",", " ").split()
     if follow and only:
         raise InputError("--follow trains the models that the cluster has on, and takes no --model")
     if follow:
