@@ -43,10 +43,12 @@ class ContentEncoder(ItemTower):
         self._is_new = np.bincount(held[is_warm].ravel(), minlength=VOCABULARY) == 0
 
     def for_alignment(self, items: Array) -> Tensor:
-        """Of the sum that the MLP takes, only new tokens get a gradient: events teach the rest."""
+        """Given tokens, only the new ones get a gradient, since events teach the rest better."""
+        shared = nn.ModuleList([self.up, self.down]).requires_grad_(self._tokens is None)
         self._is_aligning = True
         vectors = self.forward(items)
         self._is_aligning = False
+        shared.requires_grad_(True)
         return vectors
 
     def parts(self, items: Array) -> tuple[Tensor, Tensor]:
