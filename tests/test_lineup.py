@@ -168,6 +168,16 @@ def test_a_model_that_is_turned_on_is_trained_without_waiting_for_news(both):
         assert Triggers(rec.config.training).due(rec.engine.memory, later)
 
 
+def test_a_candidate_that_is_as_good_passes_so_that_a_forget_takes_effect(make, in_process):
+    rec = make(training={"models": ["user-knn"]})
+    rec.ingest(clubs())
+    versions = {rec.train().models["user-knn"].version}
+    for user in range(6):
+        rec.ingest([{"kind": "forget", "user_id": f"u0-{user}"}])
+        versions.add(rec.train().models["user-knn"].version)
+    assert len(versions - {None}) == 7
+
+
 def test_each_model_rolls_back_alone(both, in_process, monkeypatch):
     before = both.stats()["models"]
     both.ingest(clubs(200, seed=2))

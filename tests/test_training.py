@@ -129,15 +129,17 @@ def test_state_stays_a_function_of_the_log_with_a_model(trained):
         assert again.recommend("u1", now=START, record=False) == slate
 
 
-def test_a_worse_candidate_is_refused(trained, in_process):
+def test_a_worse_candidate_is_refused_unless_its_options_are_new(trained, in_process, monkeypatch):
     version = version_of(trained)
-    trained.config = tidefeed.Config(
-        training=Training(options={"sasrec": {"two_tower": True}}, steps=1)
-    )
+    monkeypatch.setattr("tidefeed.models.trained.trainer._can_start_from", lambda *_: False)
+    trained.config = tidefeed.Config(training=Training(steps=1))
     result = trained.train().models["sasrec"]
     assert (result.version, version_of(trained)) == (None, version)
     assert "worse" in result.refusal
     assert result.ndcg < result.live_ndcg
+    other = Training(options={"sasrec": {"two_tower": True}}, steps=1)
+    trained.config = tidefeed.Config(training=other)
+    assert trained.train().activated
 
 
 def test_a_candidate_is_refused_without_the_events_to_compare_it_on(trained, in_process):

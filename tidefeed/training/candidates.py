@@ -23,6 +23,7 @@ from tidefeed.training.material import Material
 from tidefeed.training.results import ModelResult
 
 LEAST_PROBES = 20
+DOUBT = 1.645  # standard errors
 TRIALS = 64  # lessons that a candidate must read without a fault
 
 
@@ -48,7 +49,8 @@ def fit_and_gate(
         options,
     )
     result = ModelResult(name, events=fitted.events, ndcg=fitted.score.ndcg, device=fitted.device)
-    if live is not None:
+    # A change of options is meant, also where it costs accuracy.
+    if live is not None and options_for(name, live.metadata) == options:
         # A candidate that had room for only the newest events met fewer rivals.
         is_whole = fitted.events == held_out
         own = fitted.score if is_whole else trainer.score(fitted.weights, corpus, held_out)
@@ -56,11 +58,16 @@ def fit_and_gate(
         result.ndcg, result.live_ndcg = own.ndcg, theirs.ndcg
         if len(own.ranks) < LEAST_PROBES:
             result.refusal = "too few events can be held out to compare it with the version in use"
-        elif own.gain < theirs.gain:
+        elif _is_clearly_negative(own.gains - theirs.gains):
             result.refusal = "it ranks the held-out events worse than the version in use"
     if not result.refusal:
         equip(fitted.weights, corpus.select(slice(held_out)), material.lessons)
     return fitted.weights, result
+
+
+def _is_clearly_negative(changes: Array) -> bool:
+    """One that is as good within chance passes, since it has the latest items and forgets."""
+    return bool(changes.mean() < -DOUBT * changes.std() / len(changes) ** 0.5)
 
 
 def equip(weights: Weights, learned: Corpus, lessons: Array) -> None:
