@@ -336,7 +336,7 @@ def test_named_columns_and_encodings(write):
         (HEADER.encode("utf-16-le"), {}, "--encoding"),
         ("\n", {}, "is empty"),
         ('[{"user_id":1,"item_id":2}]', {}, "one object a line"),
-        (gzip.compress(CLEAN.encode())[:-9], {}, "cannot read .*events.csv"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {}, "cannot read .*events.csv"),
         (b"PAR1 cut short", {}, "cannot read .*events.csv"),
         (HEADER, {"columns": {"usr": "x"}}, "'usr' is no field"),
         (HEADER, {"timezone": "Mars"}, "--timezone"),
