@@ -177,7 +177,7 @@ def by_producer(
         changes = by_shuffling(outcomes, own) if means and arms and arms[0].units else []
         named = dict(zip(keys, means, strict=False)), dict(zip(keys, changes, strict=False))
         arms.append(Arm(name, phase.design.shares[name], int(own.sum()), *named))
-    # For all producers at once, no ranker can change the mean exposure: the places are the same.
+    # Lists have as many places under either ranker, so mean exposure should not differ.
     exposure = arms[1].changes.get("exposures_per_producer") if group is None else None
     ranked = sorted(producers, key=lambda one: -one.exposures)
     return _readout(phase, arms, producers=ranked, leaks=bool(exposure and exposure.significant))
