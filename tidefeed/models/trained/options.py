@@ -14,6 +14,7 @@ Positive = Annotated[float, 1e-6, 1e6]
 Length = Annotated[int, 1, 256]
 Width = Annotated[int, 4, 1024]
 Several = Annotated[int, 1, 1000]
+Rate = Annotated[float, 1e-6, math.inf]
 Recency = Annotated[float, 0, 8]
 Dropout = Annotated[float, 0, 0.95]
 Implicit = Literal[False]  # of a method that has no explicit form
@@ -37,7 +38,7 @@ class ModelOptions:
 class GradientOptions(ModelOptions):
     """What any model that learns by gradient steps takes. `Curriculum` explains the last three."""
 
-    rate: Annotated[float, 1e-6, math.inf] = 1.0  # times the trainer's learning rates
+    rate: Rate = 1.0  # times the trainer's learning rates
     curriculum: Amount = 0.0
     curriculum_error: Share = 0.0
     curriculum_decay: Share = 0.4
@@ -147,6 +148,7 @@ class VaeOptions(AutoencoderOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class DiceOptions(PooledOptions):
+    rate: Rate = 0.4  # a few hard negatives make for noisy steps
     explicit: Implicit = False
     alpha: Amount = 0.1  # on the interest and conformity losses
     beta: Amount = 0.01  # on the discrepancy
