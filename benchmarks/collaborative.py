@@ -31,7 +31,8 @@ PEERS = "user-knn,item-knn,ials,fm,two-tower,early-fusion,standard-vae,mult-vae"
 SOLVED = ("user-knn", "item-knn", "ials")
 IN_RECTOOLS = ("fm", "two-tower")
 # DICE with none of its own parts is matrix factorisation of the same size, with the BPR loss.
-FORMS = {"MF": {"alpha": 0, "beta": 0, "negatives": "uniform"}, "DICE": {}}
+MF = {"alpha": 0, "beta": 0, "negatives": "uniform"}
+FORMS = {"MF": MF, "MF at the usual rate": MF | {"rate": 1}, "DICE": {}}
 RATING = 5  # the action
 app = typer.Typer(add_completion=False)
 plan.monotonic = time.process_time  # budgets and times are in CPU seconds

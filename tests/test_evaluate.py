@@ -13,7 +13,7 @@ from tidefeed.cli.model_options import model_names, model_options
 from tidefeed.config import Config, Training
 from tidefeed.models.trained import MODELS, tokenise
 from tidefeed.replay.dataset import gather
-from tidefeed.replay.evaluation import split_flat, split_last, split_time
+from tidefeed.replay.evaluation import accuracy, split_flat, split_last, split_time
 from tidefeed.streams.events import Forget, Impression, Interaction, Item, Merge, User
 from tidefeed.streams.records import pack
 
@@ -213,3 +213,26 @@ def test_a_model_that_cannot_train_is_left_out_of_a_comparison(letters):
     assert [one["model"] for one in reports] == ["item-knn"]
     with pytest.raises(TrainingError, match="needs ratings"):
         evaluate(letters, *chosen, "slim")
+
+
+def test_two_logins_on_one_device_stay_two_users():
+    corpus, users, items, *_ = dataset_of(
+        Interaction("device", "a"),
+        User("device", group="north"),
+        Merge("alice", "device"),
+        Interaction("bob", "b"),
+        Merge("bob", "device"),
+        Interaction("device", "c"),
+        User("carol", group="south"),
+        Forget("carol"),
+    )
+    rows = [(users[u], items[i]) for u, i in zip(corpus.users, corpus.items, strict=True)]
+    assert rows == [("alice", "a"), ("bob", "b"), ("bob", "c")]
+    assert [users[one] for one in corpus.user_tokens.any(axis=1).nonzero()[0]] == ["alice"]
+
+
+def test_the_standard_error_counts_users_and_not_their_tests():
+    split = split_time(ring(users=50))
+    wanted, users = split.histories.items[split.tests], split.histories.users[split.tests]
+    lists = (wanted * (users % 2))[:, None]
+    assert accuracy(split, lists).ndcg_stderr == pytest.approx(np.std([0, 1] * 5, ddof=1) / 10**0.5)

@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 
 from tidefeed.config import Action
 from tidefeed.errors import InputError
+from tidefeed.experiments.people import People
 from tidefeed.models.trained import TOKENS, Corpus, tokenise
 from tidefeed.models.trained.corpus import MOST_RATING, Array
 from tidefeed.state.catalogue import merged_attributes
@@ -26,6 +27,7 @@ _EVENT = np.dtype(
         ("time", "f8"),
         ("id", "u8"),
         ("rating", "f4"),
+        ("position", "i4"),
     ]
 )
 Entries = dict[int, dict[str, Any]]  # by number, the fields that have been stated
@@ -52,29 +54,26 @@ class _Gatherer:
         self._users: dict[str, int] = defaultdict(count().__next__)
         self._items: dict[str, int] = defaultdict(count(1).__next__)
         self._item_entries: Entries = defaultdict(dict)
-        self._user_entries: Entries = defaultdict(dict)
+        self._user_changes: list[tuple[int, int, User]] = []  # with the number and the position
         self._events = [np.empty(0, _EVENT)]
-        self._rows = 0
-        self._merged_into: dict[int, int] = {}
-        self._forgotten_at: dict[int, int] = {}
+        self._position = 0  # of the latest part
+        self._people = People()
 
     def add(self, part: Part) -> None:
+        self._position += 1
         if isinstance(part, Activity):
             self._add_activity(part)
         elif isinstance(part, Item):
             _update(self._item_entries[self._items[str(part.item_id)]], part)
         elif isinstance(part, User):
-            _update(self._user_entries[self._owner(part.user_id)], part)
+            self._user_changes.append((self._users[str(part.user_id)], self._position, part))
         elif isinstance(part, Merge):
-            visitor, user = self._owner(part.from_user_id), self._owner(part.user_id)
-            if visitor != user:
-                self._merged_into[visitor] = user
+            self._people.merge(str(part.user_id), str(part.from_user_id), self._position)
         elif isinstance(part, Forget):
-            self._forgotten_at[self._owner(part.user_id)] = self._rows
-            self._user_entries.pop(self._owner(part.user_id), None)
+            self._people.forget(str(part.user_id), self._position)
 
     def dataset(self) -> Dataset:
-        events = self._counted_events()
+        events, user_entries = self._counted_events(), self._user_entries()
         item_count = len(self._items)
         corpus = Corpus(
             users=events["user"],
@@ -84,7 +83,7 @@ class _Gatherer:
             item_count=item_count,
             item_tokens=_tokens(self._item_entries, item_count + 1),
             item_embeddings=_embeddings(self._item_entries, item_count + 1),
-            user_tokens=_tokens(self._user_entries, len(self._users)),
+            user_tokens=_tokens(user_entries, len(self._users)),
             ratings=None if np.isnan(events["rating"]).all() else events["rating"],
         )
         categories = {
@@ -103,25 +102,38 @@ class _Gatherer:
         events["time"], events["id"] = rows["time"], rows["event"]
         values = rows["value"].clip(-MOST_RATING, MOST_RATING)
         events["rating"] = np.where(events["action"] == ACTIONS.index("rating"), values, np.nan)
+        events["position"] = self._position
         self._events.append(events)
-        self._rows += len(events)
 
-    def _owner(self, user_id: str | int) -> int:
-        user = self._users[str(user_id)]
-        while user in self._merged_into:
-            user = self._merged_into[user]
-        return user
+    def _owners(self, users: Array, positions: Array) -> Array:
+        """Whom each user number stood for at its position, or −1 for one since forgotten."""
+        spans = [
+            (self._users[name], start, -1 if owner is None else self._users[owner])
+            for name, start, owner in self._people.spans()
+        ]
+        if not spans:
+            return users
+        named, starts, owners = np.array(sorted(spans, key=lambda span: span[:2])).T
+        scale = self._position + 1
+        keys = users.astype(np.int64) * scale + positions
+        found = np.searchsorted(named * scale + starts, keys, "right") - 1
+        return np.where(named[found] == users, owners[found], users)
+
+    def _user_entries(self) -> Entries:
+        entries: Entries = defaultdict(dict)
+        numbers, positions = np.array([one[:2] for one in self._user_changes], int).reshape(-1, 2).T
+        owners = self._owners(numbers, positions).tolist()
+        for owner, (_, _, change) in zip(owners, self._user_changes, strict=True):
+            if owner >= 0:
+                _update(entries[owner], change)
+        return entries
 
     def _counted_events(self) -> Array:
         events = np.concatenate(self._events)
         counted = events["id"] == 0
         counted[np.unique(events["id"], return_index=True)[1]] = True
-        first_rows = np.zeros(len(self._users), int)
-        first_rows[list(self._forgotten_at)] = list(self._forgotten_at.values())
-        counted &= np.arange(len(events)) >= first_rows[events["user"]]
-        events["user"] = np.take(list(map(self._owner, self._users)), events["user"])
-        counted &= np.arange(len(events)) >= first_rows[events["user"]]
-        return events.compress(counted)
+        events["user"] = self._owners(events["user"], events["position"])
+        return events.compress(counted & (events["user"] >= 0))
 
 
 def _update(entry: dict[str, Any], change: Item | User) -> None:

@@ -219,7 +219,8 @@ def accuracy(split: Split, lists: list[Array]) -> Accuracy:
         1 + np.argmax(items == wanted) if wanted in items else np.inf for items, wanted in pairs
     ]
     score = Score(np.array(ranks, float))
-    return Accuracy(score.hit_rate, score.ndcg, estimate(score.gains).stderr)
+    spread = estimate(score.gains, split.histories.users[split.tests])
+    return Accuracy(score.hit_rate, score.ndcg, spread.stderr)
 
 
 def _last_of_each_user(histories: Histories, eligible: Array) -> Array:
