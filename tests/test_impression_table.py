@@ -64,6 +64,23 @@ def test_views_count_where_no_clicks_are_sent(make):
     assert outcomes(rec) == ["a0 b1"]
 
 
+def test_a_stray_click_does_not_void_the_views(make):
+    rec = make(ranker=ON)
+    for user in range(12):
+        rec.ingest(
+            [shown(user, ["a"], **at(0)), act(user, "a", "view" if user else "click", **at(1))]
+        )
+    assert outcomes(rec) == ["a1"] * 12
+
+
+def test_what_counts_against_an_item_is_no_click(make):
+    rec = make(ranker=ON, weights={"like": 0})
+    rated = [act("u", name, "rating", **at(1, value=stars)) for name, stars in (("a", 1), ("b", 4))]
+    rec.ingest([shown("u", list("abcd"), **at(0)), *rated, act("u", "c", "like", **at(2))])
+    rec.ingest(act("u", "d", "rating", **at(3)))
+    assert outcomes(rec) == ["a0 b1 c0 d1"]
+
+
 def test_a_slate_id_outweighs_the_order(make):
     rec = make(ranker=ON)
     rec.ingest(
@@ -81,7 +98,11 @@ def test_an_impression_after_its_click_is_left_out(make):
     rec = make(ranker=ON)
     rec.ingest([act("u", "a", "click", **at(5)), shown("u", list("ab"), **at(0))])
     rec.ingest([shown("u", list("ab"), **at(5)), shown("u", list("cd"), **at(5))])
-    assert (outcomes(rec), slates_of(rec).late) == (["c0 d0"], 2)
+    # As from a beacon that is sent on leaving the page.
+    rec.ingest(
+        [act("v", "e", "click", **at(6, slate_id=1)), shown("v", ["e"], **at(9, slate_id=1))]
+    )
+    assert (outcomes(rec), slates_of(rec).late) == (["c0 d0"], 3)
 
 
 def test_a_purchase_after_logging_in_counts_until_the_user_is_forgotten(make):

@@ -7,6 +7,7 @@ import numpy as np
 
 from tidefeed.errors import TrainingError
 from tidefeed.models.kernels import Array
+from tidefeed.models.online import ratings
 from tidefeed.models.trained.rankers.fitting import ENOUGH_CLICKED
 from tidefeed.models.trained.rankers.slates import Slates
 from tidefeed.state.impressions import table
@@ -15,6 +16,8 @@ from tidefeed.streams.actions import ACTIONS
 
 _DEPTHS = {"view": 1, "click": 1, "like": 1, "rating": 1, "cart": 2, "purchase": 3}
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
+LOW_RATING = 0.2  # of the way up the scale; the engine too counts one below it against the item
+LEAST_CLICKS = 0.1  # for each view of a shown item, or else the site calls its clicks views
 SETTLED = 0.9  # the share of a step's actions that a slate is given time to draw
 MOST_UNSETTLED = 0.2  # of the slates
 
@@ -30,7 +33,12 @@ def gather(memory: Memory) -> dict[str, Array]:
     assert memory.impressions is not None
     content = memory.tables.content["vector"][: len(memory.catalogue.ids)].copy()
     window = np.array(60 * memory.notes.settings.learning.attribution_minutes)
-    return memory.impressions.copy() | {"content": content, "window": window}
+    rules = memory.work[0]["rules"]
+    scale = ratings.bounds(
+        memory.totals["ratings"], rules["lowest_rating"], rules["highest_rating"]
+    )
+    given = {"window": window, "weights": rules["weights"].copy(), "rating_scale": np.array(scale)}
+    return memory.impressions.copy() | given | {"content": content}
 
 
 def slates_of(rings: Mapping[str, Array]) -> Labelled:
@@ -55,16 +63,18 @@ def labelled(rings: Mapping[str, Array]) -> Labelled:
         & (heads["first"] >= tally["showings"] - len(rings["showings"]))
         & (heads["deeds"] >= tally["deeds"] - len(rings["deeds"]))
     )
-    is_shown = np.isin(heads["kind"], [table.SERVED, table.REPORTED])
-    shown = _join(rings, heads[is_whole & is_shown])
+    is_shown = np.isin(heads["kind"], [table.SERVED, table.CONFIRMED, table.REPORTED])
+    shown, late = _join(rings, heads[is_whole & is_shown])
+    late += int(tally["late"])
     if shown.clicked < ENOUGH_CLICKED:
-        organic = _join(rings, heads[is_whole & (heads["kind"] == table.ORGANIC)])
+        organic, _ = _join(rings, heads[is_whole & (heads["kind"] == table.ORGANIC)])
         if organic.clicked > shown.clicked:
-            return Labelled(organic, True, int(tally["late"]))
-    return Labelled(shown, False, int(tally["late"]))
+            return Labelled(organic, True, late)
+    return Labelled(shown, False, late)
 
 
-def _join(rings: Mapping[str, Array], heads: Array) -> Slates:
+def _join(rings: Mapping[str, Array], heads: Array) -> tuple[Slates, int]:
+    """The slates, and how many were left out as their inputs knew of their own outcome."""
     tally, sizes = rings["tally"][0], heads["size"].astype(np.int64)
     slates = np.repeat(np.arange(len(heads)), sizes)
     firsts = heads["first"] - (tally["showings"] - len(rings["showings"]))
@@ -74,9 +84,10 @@ def _join(rings: Mapping[str, Array], heads: Array) -> Slates:
     order = order[positions[order] > 0]
     slates, showings = slates[order], rings["showings"][places[order]]
     moments = heads[["id", "time", "deeds", "kind"]][slates]
-    depths, settling = _outcomes(rings, showings, moments)
+    depths, foretold, settling = _outcomes(rings, showings, moments)
     # Purchases take time, and a slate that has not had it would teach that there are none.
     is_kept = np.bincount(slates, minlength=len(heads)) > 0
+    is_kept[late := np.unique(slates[foretold])] = False
     if len(heads):
         latest = max(heads["time"].max(), rings["deeds"]["time"].max(initial=0))
         cut = max(latest - settling, np.quantile(heads["time"], 1 - MOST_UNSETTLED))
@@ -91,19 +102,31 @@ def _join(rings: Mapping[str, Array], heads: Array) -> Slates:
         showings["position"][rows].astype(np.int32),
         depths[rows],
         rings["content"],
-    )
+    ), len(late)
 
 
-def _outcomes(rings: Mapping[str, Array], showings: Array, moments: Array) -> tuple[Array, float]:
-    """How many steps each showing led to, and the seconds that the slowest step takes."""
+def _steps(rings: Mapping[str, Array]) -> Array:
+    """For each deed, how many steps it stands for."""
+    deeds, (lowest, highest) = rings["deeds"], rings["rating_scale"]
+    by_action = np.zeros(table.MERGED + 1, np.uint8)
+    by_action[: len(ACTIONS)] = [_DEPTHS.get(name, 0) for name in ACTIONS] * (rings["weights"] > 0)
+    is_low = deeds["value"] <= lowest + LOW_RATING * (highest - lowest)
+    is_panned = is_low & (deeds["action"] == ACTIONS.index("rating"))
+    steps: Array = by_action[deeds["action"]] * (~is_panned & (deeds["owner"] != 0))
+    return steps
+
+
+def _outcomes(
+    rings: Mapping[str, Array], showings: Array, moments: Array
+) -> tuple[Array, Array, float]:
+    """How many steps each showing led to, the showings that were described after their action,
+    and the seconds that the slowest step takes.
+    """
     deeds, depths = rings["deeds"], np.zeros(len(showings), np.uint8)
     if not len(showings):
-        return depths, 0.0
-    by_action = np.zeros(table.MERGED + 1, np.uint8)
-    by_action[: len(ACTIONS)] = [_DEPTHS.get(name, 0) for name in ACTIONS]
-    if (deeds["action"] == ACTIONS.index("click")).any() and moments["kind"][0] != table.ORGANIC:
-        by_action[ACTIONS.index("view")] = 0  # it stands for a click only where none is sent
-    numbers = np.flatnonzero((deeds["owner"] != 0) & (by_action[deeds["action"]] > 0))
+        return depths, np.zeros(0, int), 0.0
+    numbers = np.flatnonzero(steps := _steps(rings))
+    steps = steps[numbers]
     merges, acts = deeds[deeds["action"] == table.MERGED], deeds[numbers]
     numbers += rings["tally"][0]["deeds"] - len(deeds)
     shown, acted = (_pairs(rows, merges) for rows in (showings, acts))
@@ -117,11 +140,17 @@ def _outcomes(rings: Mapping[str, Array], showings: Array, moments: Array) -> tu
     by_id = _equal(shown * _MIXER + moments["id"], acted * _MIXER + acts["slate"])
     both_have_ids = (acts["slate"] != 0) & ((by_id >= 0) | (moments["id"][joined] != 0))
     joined = np.where(both_have_ids, by_id, joined)
-    delays, steps = acts["time"] - moments["time"][joined], by_action[acts["action"]]
+    delays, kinds = acts["time"] - moments["time"][joined], moments["kind"][joined]
     counts = (joined >= 0) & (np.abs(delays) <= rings["window"])
+    is_view, is_click = (
+        counts & (acts["action"] == ACTIONS.index(one)) for one in ("view", "click")
+    )
+    if is_click.sum() >= LEAST_CLICKS * is_view.sum():
+        counts &= ~is_view | (kinds == table.ORGANIC)
+    foretold = joined[counts & (kinds == table.REPORTED) & (numbers < moments["deeds"][joined])]
     np.maximum.at(depths, joined[counts], steps[counts])
     waits = [np.quantile(delays[counts & (steps == one)], SETTLED) for one in set(steps[counts])]
-    return depths, float(max([0, *waits]))
+    return depths, foretold, float(max([0, *waits]))
 
 
 def _pairs(rows: Array, merges: Array) -> Array:

@@ -138,4 +138,5 @@ class Recorder:
             batch.actions[rows["event_type"]],
         )
         deeds["slate"], deeds["time"] = rows["slate"], rows["time"]
+        deeds["value"] = rows["value"].clip(-1e30, 1e30)
         self._table.add_deeds(deeds)

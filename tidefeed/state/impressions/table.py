@@ -19,7 +19,7 @@ SLATES, SHOWINGS, DEEDS = 2**16, 2**19, 2**20
 WIDEST = 64  # of a slate's items, from the top
 OPEN_SLATES = 4096  # the latest, which an impression can still confirm
 # How a slate is known. One that is served where impressions are reported counts once it is.
-SERVED, UNCONFIRMED, REPORTED, ORGANIC = range(4)
+SERVED, UNCONFIRMED, CONFIRMED, REPORTED, ORGANIC = range(5)
 MERGED = 255  # as an action: the user whose serial is in `item` turned out to be the owner
 
 SLATE = row_type(
@@ -38,7 +38,14 @@ SHOWING = row_type(
     ("item", "i4"),
     ("inputs", "i2", INPUTS),
 )
-DEED = row_type(("action", "u1"), ("owner", "u4"), ("item", "u4"), ("slate", "u8"), ("time", "f8"))
+DEED = row_type(
+    ("action", "u1"),
+    ("owner", "u4"),
+    ("item", "u4"),
+    ("value", "f4"),
+    ("slate", "u8"),
+    ("time", "f8"),
+)
 TALLY = row_type(
     ("slates", "i8"),  # this and the next two count all that the ring was ever given
     ("showings", "i8"),
@@ -82,12 +89,13 @@ class Table:
     def add_slate(
         self, kind: int, owner: int, slate: int, time: float, deeds: int, described: Described
     ) -> None:
-        (setting,), items, rows = described
+        setting, items, rows = described
         if not len(kept := rows.any(axis=1).nonzero()[0]):
             return
         slates, showings = self._rings["slates"], self._rings["showings"]
         number, first = int(self.tally["slates"]), int(self.tally["showings"])
-        slates[number % len(slates)] = 1, kind, len(kept), owner, slate, time, first, deeds, setting
+        head = 1, kind, len(kept), owner, slate, time, first, deeds, setting[0]
+        slates[number % len(slates)] = head
         places = np.arange(first, first + len(kept)) % len(showings)
         showings["dirty"][places], showings["owner"][places] = 1, owner
         showings["position"][places] = 1 if kind == ORGANIC else kept + 1
@@ -109,13 +117,13 @@ class Table:
         if slate is None or self.tally["showings"] - slate["first"] > len(showings):
             return False
         places = np.arange(slate["first"], slate["first"] + slate["size"]) % len(showings)
-        positions = showings["position"][places] * (slate["kind"] == REPORTED)
+        positions = showings["position"][places] * (slate["kind"] >= CONFIRMED)
         fresh = items[~(items[:, None] == showings["item"][places][positions > 0]).any(axis=1)]
         if len(fresh):
             matches = showings["item"][places, None] == fresh
             positions += ((positions.max() + 1 + matches.argmax(1)) * matches.any(1)).astype("u2")
         showings["position"][places], showings["dirty"][places] = positions, 1
-        slate["kind"], slate["dirty"] = REPORTED, 1
+        slate["kind"], slate["dirty"] = max(slate["kind"], CONFIRMED), 1
         return True
 
     def owned(self, owners: Sequence[int]) -> tuple[list[tuple[float, Array]], Array]:
