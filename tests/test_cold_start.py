@@ -110,7 +110,7 @@ def test_evaluate_holds_out_a_category_and_shows_the_baselines(tmp_path):
     report = json.loads(evaluate(path, "--category", "record", "--json"))
     assert (report["model"], report["items"]) == ("stein", 12)
     ndcgs = {name: one["ndcg@10"] for name, one in report["baselines"].items()}
-    assert list(ndcgs) == ["stein without alignment", "content only", "random"]
+    assert list(ndcgs) == ["stein, alignment=proxy", "content only", "random"]
     assert min(report["ndcg@10"], ndcgs["content only"]) > 0.75 > 0.55 > ndcgs["random"]
     assert "content only" in evaluate(path, "--model", "item-knn")
     with pytest.raises(InputError, match="largest categories: 'book', 'record'"):
@@ -122,14 +122,22 @@ def test_evaluate_holds_out_a_category_and_shows_the_baselines(tmp_path):
 
 def test_an_item_of_a_new_category_is_shown_at_once_to_those_whom_it_suits(make, in_process):
     alone = {"sources": ["stein"], "filter": {"category": "film"}, "diversity": {"kernel": "off"}}
-    rec = make(training={"models": ["stein"], "steps": 60}, placements={"new": alone})
+    rec = make(
+        training={"models": ["stein"], "steps": 60},
+        placements={"new": alone},
+        explore={"share": 0.2},
+    )
     rec.ingest(shop())
     rec.train()
     rec.ingest(item(f"new{n}", title=f"topic{n % 6}", categories=["film"]) for n in range(90))
+    slates = [
+        rec.recommend(n, 6, context_items=[1 + n % 60], now=START, record=False)
+        for n in range(600, 660)
+    ]
     tried = [
-        int(entry.item_id[3:]) % 6 == user % 6
-        for user in range(100)
-        for entry in rec.recommend(user, now=START, record=False).items
+        int(entry.item_id[3:]) % 6 == n // 10
+        for n, slate in enumerate(slates)
+        for entry in slate.items
         if entry.reasons == ["exploring: new, and suits your history (stein)"]
     ]
     assert len(tried) > 15

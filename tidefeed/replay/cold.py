@@ -34,7 +34,7 @@ from tidefeed.replay.evaluation import (
 )
 
 COLD_SHARE, MOST_TESTS = 0.2, 20_000
-UNALIGNED, CONTENT, RANDOM = "stein without alignment", "content only", "random"
+CONTENT, RANDOM = "content only", "random"
 
 
 class ColdEvaluation(Accuracy):
@@ -83,9 +83,10 @@ class ColdTrial:
             raise InputError("with --split cold no item is popular; its baselines are always shown")
         split, ids, baselines = self._cold.split, self._dataset, self._baselines
         fitted = train(model, split, options, progress)
-        if isinstance(options, SteinOptions) and options.alignment != "none":
-            plain = train(model, split, replace(options, alignment="none"), progress)
-            baselines = {UNALIGNED: self._test(plain, conformity)[0], **baselines}
+        if isinstance(options, SteinOptions):
+            other = replace(options, alignment="proxy" if options.alignment == "none" else "none")
+            rival = self._test(train(model, split, other, progress), conformity)[0]
+            baselines = {f"stein, alignment={other.alignment}": rival, **baselines}
         measured, lists = self._test(fitted, conformity)
         report = ColdEvaluation(
             **asdict(measured),

@@ -174,7 +174,7 @@ class GraphOptions(PooledOptions):
 class SteinOptions(PooledOptions):
     width: Width = 32
     gain: Positive = 6.0
-    alignment: Literal["proxy", "full", "none"] = "proxy"
+    alignment: Literal["proxy", "full", "none"] = "none"
     tie: Amount = 1.0  # the weight of |content vector − collaborative vector|²
     pull: Amount = 1.0  # the weight of the Stein path
 
