@@ -22,7 +22,8 @@ RATERS = ["user-knn", "item-knn", "fm", "two-tower", "early-fusion", "dae"]
 every_model = pytest.mark.parametrize("name", NAMES)
 
 
-def train(name, corpus=CLUBS, held=HELD, steps=40, previous=None, **given):
+def train(name, corpus=CLUBS, held=HELD, steps=None, previous=None, **given):
+    steps = steps or (100 if name.endswith("vae") else 40)  # a VAE trains twice, to choose its β
     if "width" in option_names(MODELS[name].options):
         given = {"width": 16} | given
     options = options_for(name, given)
