@@ -90,7 +90,7 @@ class Table:
         self, kind: int, owner: int, slate: int, time: float, deeds: int, described: Described
     ) -> None:
         setting, items, rows = described
-        if not len(kept := rows.any(axis=1).nonzero()[0]):
+        if not len(kept := np.flatnonzero(rows.any(axis=1))):
             return
         slates, showings = self._rings["slates"], self._rings["showings"]
         number, first = int(self.tally["slates"]), int(self.tally["showings"])
