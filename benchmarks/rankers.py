@@ -17,9 +17,7 @@ from tidefeed.config.objective import STEPS
 from tidefeed.intervals import estimate
 from tidefeed.models.trained import Budget
 from tidefeed.models.trained.rankers import quality
-from tidefeed.models.trained.rankers.options import ranker_options
 from tidefeed.models.trained.rankers.predictor import chained
-from tidefeed.replay import slates
 from tidefeed.replay.closed_loop import add_up, serve
 from tidefeed.state.impressions import labels
 from tidefeed.state.live_ranker import LiveRanker
@@ -40,11 +38,6 @@ ARMS = {
 }
 MOST_STEPS = 450
 CDR_ARMS = "cdr: click", "cdr, clicks only: click"
-GATES = [
-    {"gate": gate, "per_example": per_example}
-    for per_example in (False, True)
-    for gate in ("dselect-k", "softmax", "top-k")
-]
 
 
 def settings(model="gbdt", options=None, objective="click"):
@@ -142,18 +135,6 @@ def loop(seeds: int = 5, warm_hours: float = 20, hours: float = 3):
         with tempfile.TemporaryDirectory() as name:
             runs.append(one_seed(name, warmed(name, seed, warm_hours), hours))
     report(runs)
-
-
-@app.command()
-def gates(seed: int = 0, hours: float = 20):
-    """The mixture's held-out loss under each gate."""
-    with tempfile.TemporaryDirectory() as folder:
-        warmed(folder, seed, hours)
-        with Recommender(folder, settings()) as recommender:
-            table = labels.slates_of(labels.gather(recommender.engine.memory))
-    for options in GATES:
-        found = slates.evaluate(table, "dselect-k", ranker_options("dselect-k", options))
-        print(f"{options}: log loss {found.log_loss:.4f}, {found.active_experts} experts at most")
 
 
 @app.command()
