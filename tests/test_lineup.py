@@ -181,7 +181,7 @@ def test_a_candidate_that_is_as_good_passes_so_that_a_forget_takes_effect(make, 
 def test_each_model_rolls_back_alone(both, in_process, monkeypatch):
     before = both.stats()["models"]
     both.ingest(clubs(200, seed=2))
-    monkeypatch.setattr(trainer, "score", lambda *_: trainer.Score(np.full(99, 9.0)))
+    monkeypatch.setattr("tidefeed.training.candidates._is_clearly_negative", lambda _: False)
     assert both.train().activated
     newer, weights = both.stats()["models"], trust(both)
     assert not set(newer.values()) & set(before.values())
