@@ -2,15 +2,27 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint clean
+.PHONY: demo test kernels checked-kernels lint clean
 
 demo: $(INSTALLED)
 	$(BIN)/tidefeed demo $(ARGS)
 
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q tidefeed
+ifdef ARGS
 	$(BIN)/pytest $(ARGS)
-	# The kernels once more, with every array access checked.
-	$(if $(ARGS),,NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q tests/models tests/test_lists.py)
+else
+	$(MAKE) -j2 kernels checked-kernels
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+endif
+
+# Compiled once, rather than by each process of the tests.
+kernels:
+	$(BIN)/python -c 'import tempfile, tidefeed; f = tempfile.TemporaryDirectory(); r = tidefeed.Recommender(f.name); r.engine.warm(); r.close()'
+
+# With every array access checked.
+checked-kernels:
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q tests/models tests/test_lists.py tests/test_placements.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -226,7 +226,7 @@ def test_slates_leave_one_state_however_they_are_batched(tmp_path):
                 engine.learn(Record(START, slates[start : start + size]))
             assert engine.stats()["slates"] == 1502
             pages = engine.memory.slates.items_through("new", "2")
-            assert pages == engine.memory.catalogue.known(["i1", "i2"])
+            assert pages == ["i1", "i2"]
             return engine.digest()
 
     assert digest_in_runs_of(1) == digest_in_runs_of(7) == digest_in_runs_of(2000)
