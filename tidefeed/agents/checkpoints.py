@@ -2,18 +2,20 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
+from functools import partial
 
 from tidefeed.engine import Engine
 from tidefeed.errors import StorageError
-from tidefeed.serving.turns import Steps, Turns
+from tidefeed.serving.turns import TURN_SECONDS, Result, Steps, Turns
 
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS, RETRY_SECONDS = 0.1, 10.0
 MOST_COPIES = 4
 MOST_EVENTS_MEANWHILE = 400_000
-WRITES_BETWEEN_RESTS, REST_SECONDS = 16, 0.002
+WRITES_BETWEEN_RESTS, REST_SECONDS = 16, 0.004
 FEW_ROWS = 2000  # after a pass this short, the next can be made in one step
 
 
@@ -48,12 +50,14 @@ class Checkpoints:
         """Return once a checkpoint is on disk."""
         async with self._taking:
             self._began_at = self._events()
-            for _ in range(MOST_COPIES):
-                if await self._turns.run(self._copy()) <= FEW_ROWS:
+            for copy in range(MOST_COPIES):
+                # Later passes race with learning, so only the first can take its time.
+                run = self._turns.run if copy else self._gently
+                if await run(self._copy()) <= FEW_ROWS:
                     break
             await _in_thread(self._sync_log)  # so that the next sync has little to do
             await self._turns.call(self._seal)
-            while await self._turns.run(self._write()):
+            while await self._gently(self._write()):
                 await asyncio.sleep(REST_SECONDS)
             await _in_thread(self._engine.memory.store.flush)
             self.count += 1
@@ -63,6 +67,14 @@ class Checkpoints:
         if self._taking.locked() and self._events() - self._began_at > MOST_EVENTS_MEANWHILE:
             async with self._taking:
                 pass
+
+    async def _gently(self, steps: Steps[Result]) -> Result:
+        """Rest between turns, unless events flood in: a busy server has little time to spare."""
+        while self._events() - self._began_at < MOST_EVENTS_MEANWHILE // 4:
+            if ended := await self._turns.call(partial(_one_turn, steps)):
+                return ended[0]
+            await asyncio.sleep(REST_SECONDS)
+        return await self._turns.run(steps)
 
     def _events(self) -> int:
         totals = self._engine.memory.totals
@@ -87,6 +99,17 @@ class Checkpoints:
                 return False
             yield
         return True
+
+
+def _one_turn(steps: Steps[Result]) -> list[Result]:
+    """The result in a list, which is empty while steps are left."""
+    ends = time.monotonic() + TURN_SECONDS
+    try:
+        while time.monotonic() < ends:
+            next(steps)
+    except StopIteration as end:
+        return [end.value]
+    return []
 
 
 async def _in_thread(work: Callable[[], None]) -> None:

@@ -41,13 +41,18 @@ _MOST = 3
 
 def in_words(bits: int, anchor: str, category: str | None) -> tuple[str, list[str]]:
     """The sources and the reasons. `anchor` names the user's own item that says most for this."""
-    sources, phrases = _phrases(bits)
-    where = "" if category is None else f" in {category}"
-    return sources, [phrase.format(anchor=anchor, where=where) for phrase in phrases]
+    sources, phrases, blanks = _phrases(bits)
+    words = phrases.copy()
+    for index, is_anchor in blanks:
+        words[index] += anchor if is_anchor else "" if category is None else f" in {category}"
+    return sources, words
 
 
 @cache
-def _phrases(bits: int) -> tuple[str, list[str]]:
+def _phrases(bits: int) -> tuple[str, list[str], list[tuple[int, bool]]]:
+    """The sources, the phrases, and which of them end in the anchor or in the category."""
     found = [pair for bit, pair in _PHRASES.items() if bits & bit] or [FILLER]
     sources = " ".join(dict.fromkeys(source for source, _ in found))
-    return sources, [phrase for _, phrase in found[:_MOST]]
+    parts = [phrase.partition("{") for _, phrase in found[:_MOST]]
+    blanks = [(index, blank == "anchor}") for index, (_, _, blank) in enumerate(parts) if blank]
+    return sources, [start for start, _, _ in parts], blanks
