@@ -40,12 +40,17 @@ def measure(size, events, per_shelf, seconds):
             rec.recommend(user, record=False)
             times.append(time.perf_counter() - started)
             queries.append(model.read(history_of(lineup.past)).query.copy())
-        vectors, recalls = model.vectors, []
+        vectors, recalls, searches = model.vectors, [], []
         for query in queries[:200]:
             best = np.argpartition(vectors @ query, -100)[-100:]
-            recalls.append(np.isin(best, model.near(query, np.zeros(0, bool))).mean())
+            started = time.perf_counter()
+            found = model.near(query, np.zeros(0, bool))
+            searches.append(time.perf_counter() - started)
+            recalls.append(np.isin(best, found).mean())
     median = statistics.median(times)
     print(f"  recommend p50 {median * 1e3:.3f} ms; recall@100 {statistics.mean(recalls):.3f}")
+    say, search = lineup.roster.trust.say(0), statistics.median(searches) * 1e3
+    print(f"  a search takes {search:.3f} ms and finds {len(found):,}; trust {say:.2f}")
     return median
 
 

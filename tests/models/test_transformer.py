@@ -33,12 +33,13 @@ def test_the_live_forward_pass_equals_the_trained_one(name, two_tower):
         assert model.score(reading, numbers[1:]) == pytest.approx(logits, abs=2e-3)
 
 
-def test_the_index_reaches_its_recall_on_other_queries_and_takes_new_items():
+@pytest.mark.parametrize(("clusters", "spread"), [(100, 0.7), (8, 0.02)])
+def test_the_index_reaches_its_recall_on_other_queries_and_takes_new_items(clusters, spread):
     rng = np.random.default_rng(0)
-    centres = rng.normal(size=(100, 63))
+    centres = rng.normal(size=(clusters, 63))
 
     def draw(count):
-        drawn = centres[rng.integers(100, size=count)] + 0.7 * rng.normal(size=(count, 63))
+        drawn = centres[rng.integers(clusters, size=count)] + spread * rng.normal(size=(count, 63))
         return (drawn / np.linalg.norm(drawn, axis=1, keepdims=True)).astype(np.float32)
 
     vectors = draw(20_001)
@@ -47,6 +48,6 @@ def test_the_index_reaches_its_recall_on_other_queries_and_takes_new_items():
     assert np.mean(found) >= 0.95
     new = draw(1)
     index.add(new, np.array([30_000]))
-    assert index.search(new[0])[0] == 30_000
+    assert 30_000 in index.search(new[0])[: 1 if clusters == 100 else None]
     index.remove(np.array([30_000]))
     assert 30_000 not in index.search(new[0])

@@ -1,9 +1,10 @@
 """Approximate search by inner product, for catalogues too large to score whole.
 
-An inverted file of 4-bit product codes finds a few hundred likely items, which the caller then
+An inverted file of 4-bit product codes finds the likely items, which the caller then
 scores exactly. Unlike a graph, it is built in seconds. faiss is imported only once it is needed.
 """
 
+from functools import cache
 from importlib import import_module
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from tidefeed.models.kernels import Array
 
 MOST_EXACT = 50_000
-FOUND = 400
+LEAST_FOUND, MOST_FOUND = 400, 6400
 WANTED, RECALL = 100, 0.97
 _TUNING_QUERIES = 64
 
@@ -19,11 +20,12 @@ _TUNING_QUERIES = 64
 class Index:
     def __init__(self, stored: Array) -> None:
         self._faiss = import_module("faiss")
-        self._index = self._faiss.deserialize_index(stored)
+        self._found = int.from_bytes(stored[:4].tobytes())
+        self._index = self._faiss.deserialize_index(stored[4:])
 
     def search(self, query: Array) -> Array:
         self._faiss.omp_set_num_threads(1)  # for one query, waking others costs more than it saves
-        found: Array = self._index.search(_even(query[None]), FOUND)[1][0]
+        found: Array = self._index.search(_even(query[None]), self._found)[1][0]
         return found[found > 0]
 
     def remove(self, numbers: Array) -> None:
@@ -35,7 +37,7 @@ class Index:
 
 
 def build(vectors: Array, numbers: Array, queries: Array) -> Array:
-    """A stored index of `vectors[numbers]` that visits just enough lists to reach RECALL.
+    """A stored index of `vectors[numbers]` that searches just enough to reach RECALL.
 
     `queries` are real ones to measure that on. Without any, items stand in for them.
     """
@@ -48,14 +50,25 @@ def build(vectors: Array, numbers: Array, queries: Array) -> Array:
     index.add_with_ids(vectors[numbers], numbers)
     queries = np.vstack([queries, sample[: 0 if len(queries) else None]])[:_TUNING_QUERIES]
     best = [np.argpartition(vectors @ query, -WANTED)[-WANTED:] for query in queries]
-    index.nprobe = 8
-    while index.nprobe < lists:
-        found = index.search(queries, FOUND)[1]
-        if np.mean([np.isin(*pair).mean() for pair in zip(best, found, strict=True)]) >= RECALL:
+
+    @cache
+    def recall(effort: tuple[int, int]) -> float:
+        index.nprobe, found = effort
+        pairs = zip(best, index.search(queries, found)[1], strict=True)
+        return float(np.mean([np.isin(*pair).mean() for pair in pairs]))
+
+    # More lists find what lies elsewhere. More results make up for codes that cannot tell apart
+    # the items of a large, tight cluster.
+    probes, found = 8, LEAST_FOUND
+    while recall((probes, found)) < RECALL:
+        steps = [(probes * 3 // 2, found)] * (probes < lists // 2)
+        if not (steps := steps + [(probes, 2 * found)] * (found < MOST_FOUND)):
             break
-        index.nprobe = index.nprobe * 5 // 4
-    stored: Array = faiss.serialize_index(index)
-    return stored
+        probes, found = max(steps, key=recall)
+    index.nprobe = probes
+    return np.concatenate(
+        [np.frombuffer(found.to_bytes(4), np.uint8), faiss.serialize_index(index)]
+    )
 
 
 def _even(vectors: Array) -> Array:
