@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, get_args
 
-import msgspec
 from msgspec import Meta
 
 from tidefeed.config.fields import Positive, Section, Share
@@ -82,9 +81,6 @@ class Placement(Section, frozen=True):
 
     def uses(self, source: str) -> bool:
         return self.sources is None or source in self.sources
-
-    def changed(self, changes: Mapping[str, Any]) -> "Placement":
-        return msgspec.convert(layered(msgspec.to_builtins(self), changes), Placement, strict=False)
 
 
 def layered(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
