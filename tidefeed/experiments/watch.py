@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from tidefeed.children import command_and_variables
 from tidefeed.config import Config
 from tidefeed.errors import StorageError, TidefeedError
 from tidefeed.experiments.origin import open_origin
@@ -43,18 +44,9 @@ class Watch:
 
     async def _read(self) -> bytes:
         started, pipe = time.monotonic(), asyncio.subprocess.PIPE
-        # The child imports this very copy of Tidefeed, and nothing from the working directory.
-        paths = filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")])
-        variables = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+        command, variables = command_and_variables(__name__, self._folder)
         child = await asyncio.create_subprocess_exec(
-            sys.executable,
-            "-P",
-            "-m",
-            __name__,
-            self._folder,
-            stdin=pipe,
-            stdout=pipe,
-            env=variables,
+            *command, stdin=pipe, stdout=pipe, env=variables
         )
         try:
             # The settings may hold a password, so they do not go on the command line.

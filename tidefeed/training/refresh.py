@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,6 +10,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from tidefeed.children import command_and_variables
 from tidefeed.config import Training
 from tidefeed.config.ranker import RANKER_NAMES
 from tidefeed.config.training import MODEL_NAMES
@@ -105,11 +105,8 @@ class Refresh:
             orders.done[name] = ModelResult(name, f"the trainer ended: {cause}")
 
     def _launch(self, folder: Path, hear: Callable[[Report], None]) -> None:
-        # The child imports this very copy of Tidefeed, and nothing from the working directory.
-        paths = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH", "")]
-        variables = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
         reading, writing = os.pipe()  # not standard output, where any library may print
-        command = [sys.executable, "-P", "-m", "tidefeed.training.job", str(folder), str(writing)]
+        command, variables = command_and_variables("tidefeed.training.job", folder, writing)
         with open(reading, "rb") as lines:
             with open(writing, "wb"), (folder / "errors").open("wb") as errors:
                 self._child = subprocess.Popen(
